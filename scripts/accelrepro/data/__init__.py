@@ -1,0 +1,1 @@
+"""Sources, readers and prepared formats. Nothing here imports torch."""
