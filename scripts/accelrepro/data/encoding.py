@@ -1,0 +1,80 @@
+"""From a file's bytes to its lines of text, or to a refusal: never to the wrong characters."""
+
+import codecs
+import gzip
+import io
+import re
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO, cast
+
+from accelrepro.errors import UserError
+
+SAMPLE_BYTES = 1 << 18
+# NUL marks a binary file; a surrogate stands for a byte that did not decode.
+NOT_TEXT = re.compile("[\0\ud800-\udfff]")
+SAVE_AS_UTF8 = "Check that the file is undamaged text, and save it as UTF-8."
+
+
+@contextmanager
+def open_bytes(path: Path) -> Iterator[BinaryIO]:
+    """Open a file, gzipped or not, and turn a failure to read it into a UserError."""
+    try:
+        with path.open("rb") as file:
+            # By content, since browsers unpack a download and keep its name.
+            is_gzip = file.peek(2).startswith(b"\x1f\x8b")
+            stream = cast(BinaryIO, gzip.GzipFile(fileobj=file)) if is_gzip else file
+            if stream.read(32).startswith(b"version https://git-lfs"):
+                raise UserError(f"{path}: this is a Git LFS pointer. Run `git lfs pull`.")
+            stream.seek(0)
+            yield stream
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise UserError(f"{path}: damaged or cut short ({error}). Copy it again.") from None
+    except OSError as error:
+        reason = error.strerror or error
+        raise UserError(f"{path}: cannot be read ({reason}). Check the path.") from None
+
+
+def read_lines(path: Path) -> Iterator[str]:
+    """Yield a text file's lines one at a time, with their line ends and without a BOM."""
+    with open_bytes(path) as stream:
+        encoding = detect_encoding(stream.read(SAMPLE_BYTES))
+        stream.seek(0)
+        with io.TextIOWrapper(stream, encoding, errors="surrogateescape", newline="") as lines:
+            try:
+                for number, line in enumerate(lines, start=1):
+                    if NOT_TEXT.search(line):
+                        raise UserError(f"{path}, line {number}: not valid text. {SAVE_AS_UTF8}")
+                    yield line.removeprefix("\ufeff") if number == 1 else line
+            except UnicodeError:
+                raise UserError(f"{path}: not valid {encoding} text. {SAVE_AS_UTF8}") from None
+
+
+def detect_encoding(sample: bytes) -> str:
+    """Name the encoding of a file that starts with these bytes; UTF-8 when in doubt."""
+    if sample.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return "utf-16"
+    # One damaged byte does not make a UTF-8 file Chinese.
+    as_utf8 = _beyond_ascii(sample, "utf-8")
+    if as_utf8.count("\ufffd") <= len(as_utf8) / 4 or sample.startswith(codecs.BOM_UTF8):
+        return "utf-8"
+    return "gb18030" if _reads_as_chinese(sample) else "utf-8"
+
+
+def _reads_as_chinese(sample: bytes) -> bool:
+    """Latin-1, Big5 and Shift JIS often decode as GB18030 too, but into rare characters."""
+    characters = _beyond_ascii(sample, "gb18030")
+    # Korean shares its byte values with the first half of the common Chinese characters.
+    hangul = sum("가" <= character <= "힣" for character in _beyond_ascii(sample, "euc-kr"))
+    return sum(map(_is_common_chinese, characters)) > 0.8 * len(characters) > hangul
+
+
+def _is_common_chinese(character: str) -> bool:
+    """Say whether this is one of GB2312's symbols or of its 3,755 everyday characters."""
+    return b"\xa1" <= character.encode("gb2312", errors="ignore") < b"\xd8"
+
+
+def _beyond_ascii(sample: bytes, encoding: str) -> str:
+    return re.sub("[\0-\x7f]+", "", sample.decode(encoding, errors="replace"))
