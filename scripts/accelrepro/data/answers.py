@@ -1,0 +1,124 @@
+"""Which choice each answer means. A file writes all of its answers in one notation."""
+
+import re
+from collections.abc import Callable, Sequence
+from functools import partial
+from string import ascii_lowercase
+from typing import NamedTuple
+
+from accelrepro.data.rows import Row, fold
+from accelrepro.errors import UserError
+
+LETTER = re.compile(r"\(?([a-j])[).]?")
+# A column of whole numbers comes out of pandas as 1.0 once it has had a gap.
+NUMBER = re.compile(r"([0-9]{1,9})(?:\.0+)?")
+
+
+class Answer(NamedTuple):
+    """An answer as written, with the choices, and their labels if the file gives any."""
+
+    row: Row
+    written: str
+    choices: Sequence[str]
+    labels: Sequence[str] = ()
+
+
+Notation = Callable[[Answer], int | None]
+Indices = list[int | None]
+
+
+def resolve_answers(answers: Sequence[Answer], base: int | None) -> list[int]:
+    """Return each answer's index from 0, by the one notation that fits all of a file's answers."""
+    readings = {
+        name: [_index(answer, notation) for answer in answers]
+        for name, notation in _notations(answers, base).items()
+    }
+    fitting = {name: indices for name, indices in readings.items() if None not in indices}
+    if not fitting:
+        raise _misfit_error(answers, readings)
+    for position, answer in enumerate(answers):
+        if len({indices[position] for indices in fitting.values()}) > 1:
+            raise _ambiguity_error(answer, list(fitting))
+    return [index for index in next(iter(fitting.values())) if index is not None]
+
+
+def could_be_answer(written: str, choices: Sequence[str]) -> bool:
+    return bool(LETTER.fullmatch(fold(written)) or _is_number(written) or written in choices)
+
+
+def _notations(answers: Sequence[Answer], base: int | None) -> dict[str, Notation]:
+    if base is None:
+        return {
+            "letters": _by_letter,
+            "numbers from 0": partial(_by_number, base=0),
+            "numbers from 1": partial(_by_number, base=1),
+            "the choices' text": _by_text,
+        }
+    # The user has said that numbers are positions, even where a choice reads the same.
+    if all(_is_number(a.written) or _by_letter(a) is not None for a in answers):
+        name = f"letters, or numbers from {base} (`answer_base`)"
+        return {name: partial(_by_letter_or_number, base=base)}
+    return _notations(answers, None)
+
+
+def _index(answer: Answer, notation: Notation) -> int | None:
+    index = _by_label(answer) if answer.labels else notation(answer)
+    return index if index in range(len(answer.choices)) else None
+
+
+def _by_label(answer: Answer) -> int | None:
+    return _only_position(fold(answer.written), [fold(label) for label in answer.labels])
+
+
+def _by_letter(answer: Answer) -> int | None:
+    match = LETTER.fullmatch(fold(answer.written))
+    return ascii_lowercase.index(match[1]) if match else None
+
+
+def _by_number(answer: Answer, base: int) -> int | None:
+    match = NUMBER.fullmatch(fold(answer.written))
+    return int(match[1]) - base if match else None
+
+
+def _by_letter_or_number(answer: Answer, base: int) -> int | None:
+    return _by_number(answer, base) if _is_number(answer.written) else _by_letter(answer)
+
+
+def _by_text(answer: Answer) -> int | None:
+    return _only_position(answer.written.strip(), [choice.strip() for choice in answer.choices])
+
+
+def _only_position(text: str, texts: list[str]) -> int | None:
+    return texts.index(text) if texts.count(text) == 1 else None
+
+
+def _is_number(written: str) -> bool:
+    return NUMBER.fullmatch(fold(written)) is not None
+
+
+def _misfit_error(answers: Sequence[Answer], readings: dict[str, Indices]) -> UserError:
+    """Blame the first row that breaks the notation which most rows follow."""
+    name = min(readings, key=lambda name: readings[name].count(None))
+    answer = answers[readings[name].index(None)]
+    if answer.labels:
+        mend = f"Write one of their labels: {', '.join(answer.labels)}."
+    elif any(index is not None for index in readings[name]):
+        mend = f"The file's other answers are {name}; write this one likewise."
+    else:
+        mend = "Write its letter, or check `answer_base` and `columns` under `data:`."
+    return answer.row.error(
+        f"the answer '{answer.written}' does not single out one of the "
+        f"{len(answer.choices)} choices. {mend}"
+    )
+
+
+def _ambiguity_error(answer: Answer, notations: list[str]) -> UserError:
+    mend = "Set `answer_base: 0` or `answer_base: 1` under `data:`."
+    if "letters" in notations:
+        mend = "Write them as numbers from 0, and set `answer_base: 0` under `data:`."
+    elif "the choices' text" in notations:
+        mend += " If they are text, write them as letters instead."
+    return answer.row.error(
+        f"cannot tell which choice '{answer.written}' means: the file's answers could be "
+        f"{' or '.join(notations)}. {mend}"
+    )

@@ -1,0 +1,183 @@
+"""Multiple-choice questions, from the layouts in which benchmarks are published."""
+
+import json
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import takewhile
+from pathlib import Path
+from string import ascii_uppercase
+
+from accelrepro.data.answers import Answer, could_be_answer, resolve_answers
+from accelrepro.data.rows import Row, fold, is_blank
+from accelrepro.data.selection import RowFilter, Selection, name_files
+from accelrepro.data.sheets import Layout
+from accelrepro.data.tables import JSON, read_rows, split_name
+from accelrepro.errors import UserError
+
+MIN_CHOICES, MAX_CHOICES = 2, 10
+USUAL_NAMES = {
+    "question": ("question", "query", "问题", "题目"),
+    "choices": ("choices", "options"),
+    "answer": ("answer", "answerKey", "gold", "答案"),
+    "subject": ("subject", "科目"),
+}
+# What the question's column is called in a file without a header.
+FIRST_COLUMN = "question (first column)"
+
+
+@dataclass(frozen=True)
+class Question:
+    """A question as its file words it. `answer` is an index into `choices`, from 0."""
+
+    text: str
+    choices: tuple[str, ...]
+    answer: int
+    subject: str
+
+
+def read_questions(files: Sequence[Path], selection: Selection) -> list[Question]:
+    """Return the selected questions in file order. Every row is checked, selected or not."""
+    selection.check(USUAL_NAMES)
+    row_filter = RowFilter(selection)
+    questions = [
+        question
+        for path in files
+        for row, question in _read_file(path, selection)
+        if row_filter.keeps(_with_subject(row, question.subject))
+    ]
+    row_filter.check_all_matched(files)
+    if not questions:
+        raise UserError(f"{name_files(files)}: no questions. Name a file that has some.")
+    return questions[: selection.limit]
+
+
+def _read_file(path: Path, selection: Selection) -> list[tuple[Row, Question]]:
+    header_names = [selection.mapped(role) or USUAL_NAMES[role] for role in ("question", "answer")]
+    layout = Layout(header_names, _name_headerless_columns)
+    rows = [row for row in read_rows(path, layout) if not row.is_blank()]
+    if not rows:
+        raise UserError(f"{path}: every row is blank. Fill the file or leave it out.")
+    _refuse_ids_as_questions(rows)
+    texts = [_unix_line_ends(_required_text(row, "question", selection)) for row in rows]
+    answers = [
+        Answer(row, _required_text(row, "answer", selection), *_choices_and_labels(row, selection))
+        for row in rows
+    ]
+    indices = resolve_answers(answers, selection.answer_base)
+    subjects = _subjects(path, rows, selection)
+    return [
+        (answer.row, Question(text, tuple(map(_unix_line_ends, answer.choices)), index, subject))
+        for text, answer, index, subject in zip(texts, answers, indices, subjects, strict=True)
+    ]
+
+
+def _name_headerless_columns(cells: list[str]) -> list[str] | None:
+    """Recognise MMLU's layout: the question, the choices, the answer."""
+    choices = cells[1:-1]
+    if MIN_CHOICES <= len(choices) <= MAX_CHOICES and could_be_answer(cells[-1], choices):
+        return [FIRST_COLUMN, *ascii_uppercase[: len(choices)], "answer"]
+    return None
+
+
+def _refuse_ids_as_questions(rows: Sequence[Row]) -> None:
+    """Without a header, a leading id or subject would turn the question into choice A."""
+    if FIRST_COLUMN not in rows[0].cells:
+        return
+    is_wider_than_mmlu = "E" in rows[0].cells
+    not_a_question = re.compile(r"[\w./-]*" if is_wider_than_mmlu else r"[\d.]*", re.ASCII)
+    firsts = [row.text(FIRST_COLUMN).strip() for row in rows]
+    is_constant = is_wider_than_mmlu and len(rows) > 1 and len(set(firsts)) == 1
+    if is_constant or all(map(not_a_question.fullmatch, firsts)):
+        raise rows[0].error(
+            f"the file has no header, and its first column ('{firsts[0]}') does not look like "
+            "questions. Add a header such as id,question,A,B,C,D,answer."
+        )
+
+
+def _required_text(row: Row, role: str, selection: Selection) -> str:
+    if role == "question" and FIRST_COLUMN in row.cells and not selection.mapped(role):
+        text = row.text(FIRST_COLUMN)
+    else:
+        text = row.text(selection.require_column(row, role, USUAL_NAMES[role]))
+    if is_blank(text):
+        raise row.error(f"the {role} is empty. Fill it in or remove the row.")
+    return text
+
+
+def _choices_and_labels(row: Row, selection: Selection) -> tuple[list[str], list[str]]:
+    columns = _choice_columns(row, selection)
+    if len(columns) == 1:
+        choices, labels = _listed_choices(row, columns[0])
+    else:
+        choices, labels = [row.text(column) for column in columns], []
+        # A question with fewer choices than the table has columns leaves the last ones empty.
+        while choices and is_blank(choices[-1]):
+            choices.pop()
+    if not MIN_CHOICES <= len(choices) <= MAX_CHOICES:
+        raise row.error(f"{len(choices)} choice(s). Give from {MIN_CHOICES} to {MAX_CHOICES}.")
+    for letter, choice in zip(ascii_uppercase, choices, strict=False):
+        if is_blank(choice):
+            raise row.error(f"choice {letter} is empty. Fill it in or remove the row.")
+    return choices, labels
+
+
+def _choice_columns(row: Row, selection: Selection) -> list[str]:
+    """Return the one column that lists the choices, or else a column for each."""
+    if names := selection.mapped("choices"):
+        return [row.require(name, "columns") for name in names]
+    if column := row.find(*USUAL_NAMES["choices"]):
+        return [column]
+    # One letter more than is allowed, so that an eleventh choice is refused and not dropped.
+    found = [row.find(letter) for letter in ascii_uppercase[: MAX_CHOICES + 1]]
+    columns = [column for column in found if column]
+    leading = len(list(takewhile(bool, found)))
+    if leading < max(len(columns), MIN_CHOICES):
+        raise row.error(
+            f"no column 'choices' or '{ascii_uppercase[leading]}' among {list(row.cells)}. "
+            "Set `columns: {choices: [NAME, NAME, ...]}` under `data:`."
+        )
+    return columns
+
+
+def _listed_choices(row: Row, column: str) -> tuple[list[str], list[str]]:
+    """Read a list, a list written as JSON in a cell, or ARC's {text: [...], label: [...]}."""
+    value = row.cells[column]
+    if isinstance(value, str):
+        try:
+            value = JSON.decode(value)
+        except (json.JSONDecodeError, RecursionError):
+            value = None
+    texts, labels = value, []
+    if isinstance(value, dict):
+        texts, labels = value.get("text"), value.get("label", [])
+    if not (isinstance(texts, list) and isinstance(labels, list)):
+        raise row.error(
+            f'\'{column}\' is not a list of choices. Write it as JSON, ["one", "two"], '
+            "or give each choice a column: A, B, ..."
+        )
+    if labels and len(labels) != len(texts):
+        raise row.error(f"{len(texts)} choices but {len(labels)} labels. Give each choice one.")
+    return [row.as_text(t, column) for t in texts], [row.as_text(t, column) for t in labels]
+
+
+def _subjects(path: Path, rows: Sequence[Row], selection: Selection) -> list[str]:
+    if any(_subject_cell(row, selection) for row in rows):
+        # Falling back for some rows only would file them under a subject of their own.
+        return [_required_text(row, "subject", selection).strip() for row in rows]
+    return [re.sub(r"(?i)_(test|dev|val)$", "", split_name(path)[0])] * len(rows)
+
+
+def _subject_cell(row: Row, selection: Selection) -> str:
+    column = selection.find_column(row, "subject", USUAL_NAMES["subject"])
+    return row.text(column).strip() if column else ""
+
+
+def _with_subject(row: Row, subject: str) -> Row:
+    """Let `where` see the subject under that name, wherever it came from."""
+    others = {name: cell for name, cell in row.cells.items() if fold(name) != "subject"}
+    return Row(row.place, {**others, "subject": subject})
+
+
+def _unix_line_ends(text: str) -> str:
+    return text.replace("\r\n", "\n").replace("\r", "\n")

@@ -1,0 +1,166 @@
+import csv
+import io
+import json
+
+import pyarrow
+import pyarrow.parquet
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from accelrepro.data.questions import Question, read_questions
+from accelrepro.data.selection import Selection
+from accelrepro.errors import UserError
+
+HEADER = "question,A,B,C,answer\n"
+CHOICES = ("None", "007", "1.50", "NA ")
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(content, name="quiz.csv", **selection):
+        if not isinstance(content, str):
+            content, name = "\n".join(map(json.dumps, content)), "quiz.jsonl"
+        (tmp_path / name).write_bytes(content.encode())
+        return read_questions([tmp_path / name], Selection(**selection))
+
+    return read
+
+
+def with_answers(*answers, choices="x,y,z"):
+    return HEADER + "".join(f"Why?,{choices},{answer}\n" for answer in answers)
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        " Why?,None,007,1.50,NA ,B\n",
+        "\n Why?;None;007;1.50;NA ;b\r\n;;;;;\r\n",
+        ",Question,A,B,C,D,Answer\n0, Why?,None,007,1.50,NA ,Ｂ\n",
+        "My quiz\n\nANSWER,d,c,b,a,e,question,subject\n007,NA ,1.50,007,None,, Why?,quiz\n",
+        'question,choices,answer\n Why?,"[""None"", ""007"", 1.50, ""NA ""]",B\n',
+        [{"query": " Why?", "choices": CHOICES, "gold": "B"}],
+        [{"question": " Why?", "choices": {"text": CHOICES, "label": [*"1234"]}, "answerKey": "2"}],
+    ],
+)
+def test_layouts_need_no_mapping_and_keep_the_text(read, content):
+    assert read(content) == [Question(" Why?", CHOICES, 1, "quiz")]
+
+
+def test_the_hubs_mmlu_parquet(tmp_path):
+    columns = {"question": ["a?", "b?"], "subject": ["law", "art"], "choices": [CHOICES] * 2}
+    pyarrow.parquet.write_table(
+        pyarrow.table({**columns, "answer": [3, 0]}), tmp_path / "t.parquet"
+    )
+    questions = read_questions([tmp_path / "t.parquet"], Selection(where={"subject": ["law"]}))
+    assert questions == [Question("a?", CHOICES, 3, "law")]
+
+
+def test_choices_that_read_like_a_header_do_not_swallow_earlier_rows(read):
+    assert len(read("Why?,x,y,A\nWhich is a noun?,question,answer,B\n")) == 2
+
+
+def test_columns_maps_each_role(read):
+    columns = {"question": "Frage", "choices": ["Ja", "nein"], "answer": "ok", "subject": "Fach"}
+    content = "Fach,Frage,Nein,Ja,OK\nlaw,Wie?,n,j,B\nart,Wo?,n,j,A\n"
+    questions = read(content, columns=columns, where={"subject": ["law"]})
+    assert questions == [Question("Wie?", ("j", "n"), 1, "law")]
+
+
+@pytest.mark.parametrize(
+    ("content", "selection", "indices"),
+    [
+        (with_answers(1, 2, 0), {"limit": 2}, [1, 2]),
+        (with_answers(1, 2, "3.0"), {"limit": 2}, [0, 1]),
+        (with_answers(1, 2), {"answer_base": 1}, [0, 1]),
+        (with_answers("C", 2), {"answer_base": 1}, [2, 1]),
+        (with_answers("z", "x"), {"answer_base": 0}, [2, 0]),
+        (with_answers(20, 1, choices="1,20,3"), {}, [1, 0]),
+        (with_answers(0, 2, choices="2,1,0"), {"answer_base": 0}, [0, 2]),
+        (with_answers("A", "C", choices="B,A,O"), {}, [0, 2]),
+    ],
+)
+def test_the_whole_file_decides_what_answers_mean(read, content, selection, indices):
+    assert [question.answer for question in read(content, **selection)] == indices
+
+
+@pytest.mark.parametrize(
+    ("content", "selection", "message"),
+    [
+        (with_answers(1, 2), {}, "line 2: cannot tell.*answer_base: 0"),
+        (with_answers(0, 2, choices="2,1,0"), {}, "cannot tell.*the choices' text"),
+        (with_answers("A", "B", choices="B,A,O"), {}, "could be letters or the choices' text"),
+        (with_answers(0, 0, 3), {}, "line 4: the answer '3'.*numbers from 0"),
+        (with_answers(1, 0), {"answer_base": 1}, "line 3: the answer '0'"),
+        (with_answers("A", "B", 3), {}, "line 4: .*letters"),
+        (with_answers("A", "D"), {"limit": 1}, "line 3: the answer 'D'"),
+        (with_answers("AB"), {}, "line 2: the answer 'AB'"),
+        (with_answers("A", ""), {}, "line 3: the answer is empty"),
+        (with_answers("A", choices="x,,z"), {}, "choice B is empty"),
+        (with_answers("A", choices="x,,"), {}, "1 choice"),
+        ([{"query": "a?", "choices": [*"abcdefghijk"], "gold": 0}], {}, "11 choice"),
+        ("question,A,B,D,answer\na?,x,y,z,A\n", {}, "no column 'choices' or 'C'"),
+        ("question,choices,answer\na?,['x' 'y'],A\n", {}, "not a list of choices"),
+        ("question,A,B,answer,subject\na?,x,y,A,law\nb?,x,y,A,\n", {}, "line 3: the subject"),
+        ("questoin,A,B,answer\na?,x,y,A\n", {}, "Did you mean 'questoin'"),
+        ("0,Why?,w,x,y,z,A\n1,How?,w,x,y,z,B\n", {}, "Add a header"),
+        ("Why?,w,x,y,z,A\nHow, then?,w,x,y,z,B\nWho?,w,x,y,z,B\n", {}, "line 2: 7 cell"),
+        (with_answers("A"), {"columns": {"anwser": "x"}}, "Did you mean 'answer'"),
+        (with_answers("A"), {"columns": {"answer": "answr"}}, "Did you mean 'answer'"),
+        (with_answers("A"), {"where": {"subjet": ["quiz"]}}, "Did you mean 'subject'"),
+        (with_answers("A"), {"where": {"subject": ["quiz", "quizz"]}}, "Did you mean 'quiz'"),
+    ],
+)
+def test_refusals(read, content, selection, message):
+    with pytest.raises(UserError, match=message):
+        read(content, **selection)
+
+
+def test_where_then_limit_run_over_all_files_in_order(tmp_path):
+    files = [tmp_path / name for name in ("law_test.csv", "art_dev.csv", "web_val.csv")]
+    for path in files:
+        path.write_text(with_answers("A", "B"))
+    questions = read_questions(files, Selection(limit=3, where={"Subject": ["web", "law"]}))
+    assert [(q.subject, q.answer) for q in questions] == [("law", 0), ("law", 1), ("web", 0)]
+
+
+CELLS = st.text(" ,;\t\n\"'\\aB01.é中\u2028", min_size=1, max_size=8).filter(str.strip)
+ROWS = st.tuples(CELLS, st.lists(CELLS.map("{}!".format), min_size=2, max_size=10), st.integers(0))
+
+
+@settings(derandomize=True, deadline=None, max_examples=60, database=None)
+@given(
+    rows=st.lists(ROWS, min_size=1, max_size=4),
+    delimiter=st.sampled_from(",;\t"),
+    encoding=st.sampled_from(["utf-8", "utf-8-sig", "utf-16"]),
+)
+def test_round_trip(tmp_path_factory, rows, delimiter, encoding):
+    questions = [Question(text, tuple(c), n % len(c), "quiz") for text, c, n in rows]
+    writer = csv.writer(table := io.StringIO(), delimiter=delimiter)
+    writer.writerow(["question", "answer", *"ABCDEFGHIJ"])
+    for q in questions:
+        writer.writerow([q.text, "ABCDEFGHIJ"[q.answer], *q.choices, *[""] * (10 - len(q.choices))])
+    records = [{"query": q.text, "choices": q.choices, "gold": q.answer} for q in questions]
+    lines = "\n".join(json.dumps(record, ensure_ascii=False) for record in records)
+    for name, content in {"quiz.csv": table.getvalue(), "quiz.jsonl": lines}.items():
+        path = tmp_path_factory.getbasetemp() / name
+        path.write_bytes(content.encode(encoding))
+        assert read_questions([path], Selection(answer_base=0)) == questions
+
+
+@pytest.mark.parametrize(("benchmark", "skipped"), [("mmlu", 0), ("cmmlu", 1)])
+def test_real_csv_files(real_data, benchmark, skipped):
+    files = sorted((real_data / "questions" / benchmark).glob("*/*.csv"))
+    assert files
+    for path in files:
+        with path.open(encoding="utf-8", newline="") as file:
+            expected = [row[skipped:] for row in csv.reader(file)][skipped:]
+        questions = read_questions([path], Selection())
+        assert [[q.text, *q.choices, "ABCD"[q.answer]] for q in questions] == expected
+
+
+def test_real_arc_easy(real_data):
+    path = real_data / "questions/arc_easy.jsonl"
+    records = map(json.loads, path.read_bytes().splitlines())
+    expected = [Question(r["query"], tuple(r["choices"]), r["gold"], "arc_easy") for r in records]
+    assert read_questions([path], Selection()) == expected
