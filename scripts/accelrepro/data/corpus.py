@@ -1,0 +1,70 @@
+"""Plain text, as a stream of documents or as one string."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from itertools import chain, islice
+from pathlib import Path
+
+from accelrepro.data.encoding import read_lines
+from accelrepro.data.rows import is_blank
+from accelrepro.data.selection import RowFilter, Selection, name_files
+from accelrepro.data.sheets import Layout
+from accelrepro.data.tables import read_rows, split_name
+from accelrepro.errors import UserError
+
+USUAL_NAMES = ("text", "content")
+
+
+def read_documents(
+    files: Sequence[Path], selection: Selection, dropped: Counter[str]
+) -> Iterator[str]:
+    """Yield the selected documents, reading no further than the limit; count blanks in dropped."""
+    selection.check(["text"])
+    kept = 0
+    for text in _read_texts(files, selection):
+        if is_blank(text):
+            dropped["empty"] += 1
+            continue
+        yield text
+        kept += 1
+        if kept == selection.limit:
+            return
+    if not kept:
+        raise _no_text_error(files)
+
+
+def read_whole_text(files: Sequence[Path], selection: Selection, separator: str | None) -> str:
+    """Return one text file as it is, or else the selected rows joined by the separator."""
+    selection.check(["text"])
+    if separator is None:
+        pieces = [line.replace("\r\n", "\n") for line in read_lines(_only_txt(files, selection))]
+    else:
+        # Blank rows stay: published perplexities were measured with them.
+        pieces = list(islice(_read_texts(files, selection), selection.limit))
+    if all(map(is_blank, pieces)):
+        raise _no_text_error(files)
+    return (separator or "").join(pieces)
+
+
+def _read_texts(files: Sequence[Path], selection: Selection) -> Iterator[str]:
+    layout = Layout([selection.mapped("text") or USUAL_NAMES])
+    row_filter = RowFilter(selection)
+    for row in chain.from_iterable(read_rows(path, layout) for path in files):
+        if row_filter.keeps(row):
+            yield row.text(selection.require_column(row, "text", USUAL_NAMES))
+    row_filter.check_all_matched(files)
+
+
+def _only_txt(files: Sequence[Path], selection: Selection) -> Path:
+    """Return the file to read whole. How rows are joined changes the result, so we don't guess."""
+    is_one_txt = len(files) == 1 and split_name(files[0])[1] == ".txt"
+    if not is_one_txt or selection.limit or selection.where or selection.columns:
+        raise UserError(
+            f"{name_files(files)}: only a single .txt file, without `limit`, `where` or `columns`, "
+            'is read whole. To join rows, set `separator` under `data:`, for example to "\\n\\n".'
+        )
+    return files[0]
+
+
+def _no_text_error(files: Sequence[Path]) -> UserError:
+    return UserError(f"{name_files(files)}: no text, or only blank rows. Name a file with some.")
