@@ -80,7 +80,7 @@ def _name_cells(grid: Iterator[GridRow], layout: Layout) -> Iterator[Row]:
         if len(cells) < len(names) or not all(map(is_blank, cells[len(names) :])):
             raise UserError(
                 f"{place}: {len(cells)} cell(s), but the table has {len(names)} column(s). "
-                f"Mend or remove the row. {QUOTE_CELLS}"
+                f"Mend or remove the row, or name every column in a header. {QUOTE_CELLS}"
             )
         yield Row(place, {name: cell for name, cell in zip(names, cells, strict=False) if name})
 
@@ -108,7 +108,7 @@ def _presume_header(top: Sequence[Cells]) -> Header:
     return Header(rows[index], index + 1)
 
 
-def _first_typical(rows: Sequence[list[str]]) -> int:
+def _first_typical(rows: Sequence[Cells]) -> int:
     """Return the index of the first row that has the commonest width."""
     widths = Counter(len(row) for row in rows if row)
     return max(range(len(rows)), key=lambda index: (widths[len(rows[index])], len(rows[index])))
@@ -127,9 +127,7 @@ def _read_delimited(path: Path, layout: Layout, delimiters: str) -> Iterator[Row
     sample = list(islice(lines, 10 * TOP_ROWS))
     tops = {d: list(islice(csv.reader(sample, delimiter=d), TOP_ROWS)) for d in delimiters}
     delimiter = max(delimiters, key=lambda d: _fit(tops[d], layout))
-    # In "a, b, c" throughout, the space is part of the separator.
-    padded = all(cell.startswith(" ") for row in tops[delimiter] for cell in row[1:] if cell)
-    padded &= any(len(row) > 1 for row in tops[delimiter])
+    padded = _is_padded(tops[delimiter])
     return _name_cells(_split_lines(path, chain(sample, lines), delimiter, padded), layout)
 
 
@@ -137,6 +135,12 @@ def _fit(top: Sequence[Cells], layout: Layout) -> tuple[bool, int]:
     """Rank a delimiter: one that reveals the table wins, then one that gives more columns."""
     header = _find_header(top, layout)
     return header is not None, len((header or _presume_header(top)).names)
+
+
+def _is_padded(top: Sequence[list[str]]) -> bool:
+    """Say whether the table starts like "a, b, c", where the space is part of the separator."""
+    later_cells = top[_first_typical(top)][1:] if top else []
+    return bool(later_cells) and all(cell.startswith(" ") for cell in later_cells)
 
 
 def _split_lines(
