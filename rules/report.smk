@@ -1,0 +1,28 @@
+rule analyse:
+    """Judge the run records. summary.json is all that the report shows."""
+    input:
+        jobs.records,
+        plan="results/plan.json",
+    output:
+        "reports/summary.json",
+    resources:
+        slots=1,
+    params:
+        command=jobs.command,
+    shell:
+        "{params.command:q} analyse {input.plan:q}"
+
+
+rule render_report:
+    input:
+        "reports/summary.json",
+        plan="results/plan.json",
+    output:
+        multiext("reports/summary", ".pdf", ".md", ".typ", ".csv"),
+        directory("reports/figures"),
+    resources:
+        slots=1,
+    params:
+        command=jobs.command,
+    shell:
+        "{params.command:q} report {input.plan:q}"

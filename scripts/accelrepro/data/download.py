@@ -1,0 +1,90 @@
+"""The `download` job: fetch one source, check it, and write its manifest last."""
+
+import time
+from collections.abc import Iterator
+from pathlib import Path, PurePosixPath
+from typing import IO
+from urllib.parse import unquote, urlsplit
+
+import huggingface_hub as hf
+from huggingface_hub.utils import (  # type: ignore[attr-defined]
+    build_hf_headers,
+    hf_raise_for_status,
+    httpx,
+)
+
+from accelrepro.data import hub
+from accelrepro.data.sources import Download, Found
+from accelrepro.errors import UserError
+from accelrepro.files import replacing, write_text
+from accelrepro.terminal import say
+
+_TIMEOUT_S = 60
+_PROGRESS_EVERY_S = 15
+
+
+def fetch(download: Download, commit: str | None) -> None:
+    say(f"downloading {download.name}")
+    if download.url:
+        files = [_from_url(download, download.url)]
+    elif download.first_lines and download.file:
+        commit = hub.resolve(download, commit)
+        files = [download.folder / PurePosixPath(download.file).name]
+        with hub.explained(download):
+            url = hub.file_url(download, commit, download.file)
+            _stream(url, build_hf_headers(), files[0], download.first_lines)
+    else:
+        commit, files = hub.fetch(download, commit)
+    found = Found.of_files((file.absolute() for file in files), commit)
+    found.verify(download.sha256, download.name)
+    write_text(download.manifest, found.model_dump_json(indent=1))
+
+
+def _from_url(download: Download, url: str) -> Path:
+    name = PurePosixPath(unquote(urlsplit(url).path)).name
+    path = download.folder / "files" / (name or "data")
+    try:
+        _stream(url, {}, path, download.first_lines)  # the Hub's token goes to the Hub alone
+    except httpx.HTTPError as error:
+        response = getattr(error, "response", None)
+        cause = f"HTTP {response.status_code}" if response is not None else str(error)
+        raise UserError(
+            f"{url} could not be downloaded ({cause}). Check the address and try again."
+        ) from None
+    return path
+
+
+def _stream(url: str, headers: dict[str, str], path: Path, first_lines: int | None) -> None:
+    request = hf.get_session().stream(
+        "GET", url, headers=headers, follow_redirects=True, timeout=_TIMEOUT_S
+    )
+    with request as response, replacing(path) as file:
+        hf_raise_for_status(response)
+        blocks = _with_progress(response.iter_bytes(), path.name)
+        if first_lines:
+            _write_first_lines(blocks, file, first_lines)
+        else:
+            file.writelines(blocks)
+
+
+def _with_progress(blocks: Iterator[bytes], name: str) -> Iterator[bytes]:
+    size, last_said = 0, time.monotonic()
+    for block in blocks:
+        size += len(block)
+        if time.monotonic() - last_said > _PROGRESS_EVERY_S:
+            say(f"  {name}: {size / 2**20:,.0f} MiB")
+            last_said = time.monotonic()
+        yield block
+
+
+def _write_first_lines(blocks: Iterator[bytes], file: IO[bytes], count: int) -> None:
+    unfinished = b""
+    for block in blocks:
+        *lines, unfinished = (unfinished + block).split(b"\n")
+        for line in lines:
+            file.write(line + b"\n")
+            # Blank as the reader will see it, which counts more than ASCII as white space.
+            count -= bool(line.decode("utf-8-sig", errors="replace").strip())
+            if not count:
+                return
+    file.write(unfinished)

@@ -1,0 +1,128 @@
+"""The Hugging Face Hub, or the mirror that `HF_ENDPOINT` names."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import huggingface_hub as hf
+from huggingface_hub.constants import ENDPOINT
+from huggingface_hub.errors import (
+    HfHubHTTPError,
+    HFValidationError,
+    LocalEntryNotFoundError,
+    OfflineModeIsEnabled,
+    RevisionNotFoundError,
+)
+from huggingface_hub.utils import httpx  # type: ignore[attr-defined]
+
+from accelrepro.data.sources import Download, Unavailable, choose_model_files, names_in
+from accelrepro.errors import UserError, suggest
+
+_TIMEOUT_S = 30
+_UNREACHABLE = (httpx.TransportError, OfflineModeIsEnabled, LocalEntryNotFoundError)
+
+
+def resolve(download: Download, commit: str | None) -> str:
+    """Return the commit to fetch, having made sure that its files are to be had."""
+    with explained(download):
+        try:
+            commit, names = _listing(download, commit)
+            # A gated repository shows its listing to anyone; only a file's address refuses.
+            hf.get_hf_file_metadata(file_url(download, commit, names[0]), timeout=_TIMEOUT_S)
+        except _UNREACHABLE:
+            commit, _ = _cached_listing(download, commit)
+    return commit
+
+
+def fetch(download: Download, commit: str | None) -> tuple[str, list[Path]]:
+    """Download the files into the Hugging Face cache, and return their commit and paths."""
+    assert download.hub
+    with explained(download):
+        try:
+            commit, names = _listing(download, commit)
+        except _UNREACHABLE:
+            commit, names = _cached_listing(download, commit)
+        where = {"repo_type": _repo_type(download), "cache_dir": download.hub_cache}
+        paths = [
+            hf.hf_hub_download(download.hub, name, revision=commit, **where)  # type: ignore[call-overload]
+            for name in names
+        ]
+    return commit, [Path(path) for path in paths]
+
+
+def file_url(download: Download, commit: str | None, name: str) -> str:
+    assert download.hub
+    return hf.hf_hub_url(download.hub, name, repo_type=_repo_type(download), revision=commit)
+
+
+@contextmanager
+def explained(download: Download) -> Iterator[None]:
+    """Turn the ways in which a request to the Hub fails into what to do about each."""
+    name, endpoint = download.hub, ENDPOINT
+    instead = f"or point `locations` at a copy on disk: locations: {{{name}: FOLDER}}."
+    try:
+        yield
+    except RevisionNotFoundError:
+        raise Unavailable(f"{name} has no revision {download.revision} at {endpoint}.") from None
+    except HFValidationError as error:
+        raise UserError(f"'{name}' is not a Hub name: {error}") from None
+    except HfHubHTTPError as error:
+        status = error.response.status_code
+        if status in (401, 403):
+            raise Unavailable(
+                f"{name} is gated, private or misspelt (HTTP {status}). Accept its terms on the "
+                f"Hub and set HF_TOKEN, {instead}"
+            ) from None
+        if status == 404:
+            raise Unavailable(
+                f"{name} is not at {endpoint} (HTTP 404). Check the name, {instead}"
+            ) from None
+        raise UserError(f"{endpoint} answered HTTP {status} for {name}. Try again later.") from None
+    except _UNREACHABLE:
+        raise UserError(
+            f"{name} is not downloaded yet, and {endpoint} cannot be reached. Run the `download` "
+            f"target where there is a network, set HF_ENDPOINT to a mirror, {instead}"
+        ) from None
+
+
+def _repo_type(download: Download) -> str:
+    return "model" if download.kind == "model" else "dataset"
+
+
+def _listing(download: Download, commit: str | None) -> tuple[str, list[str]]:
+    assert download.hub
+    info = hf.HfApi().repo_info(
+        download.hub,
+        repo_type=_repo_type(download),
+        revision=commit or download.revision,
+        timeout=_TIMEOUT_S,
+    )
+    assert info.sha
+    names = [sibling.rfilename for sibling in info.siblings or []]
+    if download.file and download.file not in names:
+        hint = suggest(download.file, names[:50])
+        raise Unavailable(f"{download.hub} has no file {download.file}. {hint}")
+    try:
+        wanted = [download.file] if download.file else choose_model_files(names, download.weights)
+    except UserError as error:
+        raise Unavailable(f"{download.hub} {error}") from None
+    return info.sha, wanted
+
+
+def _cached_listing(download: Download, commit: str | None) -> tuple[str, list[str]]:
+    """List what an earlier download, by any program, left in the Hugging Face cache."""
+    assert download.hub
+    name = download.file or "config.json"
+    cached = hf.try_to_load_from_cache(
+        download.hub, name, download.hub_cache, commit or download.revision, _repo_type(download)
+    )
+    if not isinstance(cached, str):
+        raise LocalEntryNotFoundError(name)
+    snapshot = Path(cached.removesuffix(os.sep + name))
+    if download.file:
+        return snapshot.name, [name]
+    try:
+        return snapshot.name, choose_model_files(names_in(snapshot), download.weights)
+    except UserError:
+        raise LocalEntryNotFoundError(name) from None

@@ -1,0 +1,89 @@
+"""Questions made into prompts. A template is searched for placeholders, never evaluated."""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
+
+from accelrepro.errors import UserError, suggest
+
+if TYPE_CHECKING:
+    from accelrepro.data.questions import Question
+
+LETTERS = "ABCDEFGHIJ"
+LETTER = "{question}\n{choices}\nAnswer:"
+TEXT = "{question}\nAnswer:"
+
+_PLACEHOLDER = re.compile(r"\{\{|\}\}|\{(\w+)\}")
+
+
+def check_placeholders(template: str, known: Sequence[str]) -> None:
+    for name in filter(None, _PLACEHOLDER.findall(template)):
+        if name not in known:
+            raise ValueError(
+                f"unknown placeholder {{{name}}}. {suggest(name, known)} "
+                "For a brace itself, write it twice."
+            )
+
+
+def check_template(template: str) -> None:
+    check_placeholders(template, ["question", "choices", "subject", *LETTERS])
+    if "question" not in _PLACEHOLDER.findall(template):
+        raise ValueError("the template never shows the question. Add {question}.")
+
+
+def options_of(question: "Question", by_text: bool) -> Sequence[str]:
+    """Return what the model may answer."""
+    return question.choices if by_text else LETTERS[: len(question.choices)]
+
+
+def separator_after(prompt: str) -> str:
+    """Return what stands between a prompt and its answer: a space, unless it ends with one."""
+    return "" if prompt[-1:].isspace() else " "
+
+
+def build_prompt(
+    question: "Question", examples: Sequence["Question"], template: str, preamble: str, by_text: bool
+) -> str:
+    solved = []
+    for example in examples:
+        asked = _ask(example, template)
+        solved.append(asked + separator_after(asked) + options_of(example, by_text)[example.answer])
+    opening = _fill(preamble, {"subject": _subject(question)})
+    return opening + "\n\n".join([*solved, _ask(question, template)])
+
+
+def choose_examples(
+    question: "Question", by_subject: Mapping[str, Sequence["Question"]], shots: int
+) -> Sequence["Question"]:
+    """Return the first `shots` examples of the question's subject, or of the only subject."""
+    if not shots:
+        return []
+    only = next(iter(by_subject.values())) if len(by_subject) == 1 else []
+    examples = by_subject.get(question.subject, only)
+    if len(examples) < shots:
+        raise UserError(
+            f"`shots` is {shots}, but `examples` has {len(examples)} for the subject "
+            f"'{question.subject}'. Add examples, or lower `shots`."
+        )
+    return examples[:shots]
+
+
+def _subject(question: "Question") -> str:
+    return question.subject.replace("_", " ")
+
+
+def _ask(question: "Question", template: str) -> str:
+    choices = dict(zip(LETTERS, question.choices, strict=False))
+    shown = {name for name in _PLACEHOLDER.findall(template) if name and name in LETTERS}
+    if shown and shown != set(choices):
+        raise UserError(
+            f"`prompt` shows the choices {', '.join(sorted(shown))}, but the question "
+            f"{question.text[:60]!r} has {len(choices)}. Use {{choices}}, which fits any number."
+        )
+    listed = "\n".join(f"{letter}. {choice}" for letter, choice in choices.items())
+    values = {"question": question.text.strip(), "choices": listed, "subject": _subject(question)}
+    return _fill(template, values | choices)
+
+
+def _fill(template: str, values: Mapping[str, str]) -> str:
+    return _PLACEHOLDER.sub(lambda match: values[match[1]] if match[1] else match[0][0], template)

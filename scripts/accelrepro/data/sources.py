@@ -1,0 +1,97 @@
+"""What to fetch, and the files that a source turned out to be."""
+
+from collections.abc import Iterable, Mapping
+from fnmatch import fnmatch
+from pathlib import Path
+from typing import Literal
+
+from pydantic import BaseModel
+
+from accelrepro.errors import UserError
+from accelrepro.files import digest, sha256_of
+
+_DESCRIPTIONS = (
+    "config.json", "generation_config.json", "tokenizer*", "special_tokens_map.json",
+    "added_tokens.json", "vocab.*", "merges.txt", "*.model", "*.tiktoken", "chat_template.*",
+)  # fmt: skip
+_WEIGHTS_BY_PREFERENCE = ("model*.safetensors*", "pytorch_model*.bin*")
+
+
+class Unavailable(UserError):
+    """The Hub answered, and will not give this source: it is gated, private or absent."""
+
+
+class Download(BaseModel):
+    kind: Literal["model", "data"]
+    name: str
+    folder: Path
+    hub_cache: Path | None = None
+    hub: str | None = None
+    revision: str | None = None
+    file: str | None = None
+    url: str | None = None
+    sha256: str | None = None
+    weights: bool = True
+    first_lines: int | None = None  # all that is needed of a text file that may be gigabytes
+
+    @property
+    def key(self) -> str:
+        return self.folder.name
+
+    @property
+    def manifest(self) -> Path:
+        return self.folder / "source.json"
+
+
+class Found(BaseModel):
+    """Files on disk. A local folder and the Hub's copy of it have the same `sha256`."""
+
+    files: list[Path]
+    sha256: str
+    revision: str | None = None
+
+    @classmethod
+    def of(cls, checksums: Mapping[Path, str], revision: str | None = None) -> "Found":
+        named = sorted((file.name, checksum) for file, checksum in checksums.items())
+        sha256 = named[0][1] if len(named) == 1 else digest(named)
+        return cls(files=list(checksums), sha256=sha256, revision=revision)
+
+    @classmethod
+    def of_files(cls, files: Iterable[Path], revision: str | None = None) -> "Found":
+        return cls.of({file: sha256_of(file) for file in files}, revision)
+
+    @classmethod
+    def of_model(cls, folder: Path) -> "Found":
+        return cls.of_files(folder / name for name in choose_model_files(names_in(folder), True))
+
+    @property
+    def folder(self) -> Path:
+        return self.files[0].parent
+
+    def missing_file(self) -> Path | None:
+        return next((file for file in self.files if not file.exists()), None)
+
+    def verify(self, expected: str | None, name: str) -> None:
+        if expected not in (None, self.sha256):
+            raise UserError(
+                f"{name} has sha256 {self.sha256}, not the study's {expected}. "
+                "If the file is the right one, correct `sha256`."
+            )
+
+
+def names_in(folder: Path) -> list[str]:
+    return sorted(path.name for path in folder.iterdir())
+
+
+def choose_model_files(names: Iterable[str], weights: bool) -> list[str]:
+    """Return the files that transformers reads, without other frameworks' copies of the weights."""
+    top_level = sorted(name for name in names if "/" not in name)
+    if "config.json" not in top_level:
+        raise UserError("has no config.json, so it is not a model in the transformers format.")
+    chosen = [name for name in top_level if any(fnmatch(name, each) for each in _DESCRIPTIONS)]
+    if not weights:
+        return chosen
+    for pattern in _WEIGHTS_BY_PREFERENCE:
+        if matching := [name for name in top_level if fnmatch(name, pattern)]:
+            return chosen + matching
+    raise UserError("has no weights. To start without any, set `random_weights: true`.")

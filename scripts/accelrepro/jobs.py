@@ -1,0 +1,77 @@
+"""What the rules run: `python -m accelrepro.jobs JOB PLAN [KEY]`."""
+
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+from accelrepro.errors import UserError, plain_errors
+from accelrepro.files import write_json
+from accelrepro.plan.schema import Plan
+from accelrepro.terminal import say
+
+# Each job imports its own libraries, so that none waits for another's.
+
+
+def download(plan: Plan, key: str) -> None:
+    from accelrepro.data.download import fetch
+    from accelrepro.plan.preflight import Revisions
+
+    source = plan.downloads()[key]
+    fetch(source, Revisions().of(source))
+
+
+def preprocess(plan: Plan, key: str) -> None:
+    from accelrepro.data.prepare import PREPARERS, Source
+    from accelrepro.data.selection import Selection
+
+    preparation = plan.preparations[key]
+    say(f"preparing {preparation.inputs['data'].name}")
+    sources = {
+        role: Source(plan.find(source).files, Selection(**source.options))
+        for role, source in preparation.inputs.items()
+    }
+    facts = PREPARERS[preparation.format](sources, preparation.folder, **preparation.options)
+    write_json(preparation.manifest, {"format_version": 1, "facts": facts})
+
+
+def measure(plan: Plan, key: str) -> None:
+    from accelrepro.supervisor.measure import measure
+
+    measure(plan, plan.runs[key])
+
+
+def analyse(plan: Plan) -> None:
+    from accelrepro import layout
+    from accelrepro.analysis.loading import load_results
+    from accelrepro.analysis.summarise import summarise
+
+    write_json(layout.SUMMARY, summarise(plan, load_results(plan)).model_dump())
+
+
+def report(plan: Plan) -> None:
+    from accelrepro import layout
+    from accelrepro.report.render import render
+
+    say("rendering the report")
+    render(layout.SUMMARY)
+
+
+def main(job: str, plan: str, *key: str) -> None:
+    with plain_errors():
+        try:
+            _JOBS[job](Plan.read(Path(plan)), *key)
+        except KeyboardInterrupt:
+            raise SystemExit(130) from None
+        except OSError as error:
+            if not error.strerror:
+                raise
+            place = f"{error.filename}: " if error.filename else ""
+            raise UserError(f"{place}{error.strerror}. Mend that, and run the same command.") from None
+
+
+_JOBS: dict[str, Callable[..., None]] = {
+    job.__name__: job for job in (download, preprocess, measure, analyse, report)
+}
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

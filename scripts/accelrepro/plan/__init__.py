@@ -1,0 +1,1 @@
+"""Config and studies, validated and expanded into runs. Nothing here imports torch."""

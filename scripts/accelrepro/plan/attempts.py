@@ -1,0 +1,27 @@
+"""Which attempt of each run the report uses: the latest, or a new one if it is due a retry."""
+
+import shutil
+from collections.abc import Collection
+
+from accelrepro.plan.schema import Plan, Run
+from accelrepro.records import SPARE_RECORD, read_record
+
+
+def choose_attempts(plan: Plan) -> None:
+    for run in plan.runs.values():
+        numbers = (folder.name.removeprefix("attempt-") for folder in run.home.glob("attempt-*"))
+        run.attempt = max((int(number) for number in numbers if number.isdecimal()), default=1)
+        if (spare := run.folder / SPARE_RECORD).exists() and not run.record.exists():
+            shutil.copyfile(spare, run.record)
+        maker = plan.runs[run.model.made_by] if run.model.made_by else None
+        if run.record.exists() and _is_due_again(run, maker, plan.config.retry):
+            run.attempt += 1
+
+
+def _is_due_again(run: Run, maker: Run | None, retry: Collection[str]) -> bool:
+    record = read_record(run.record)
+    if maker and maker.is_pending:
+        return True
+    if maker and record.status == "skipped":
+        return read_record(maker.record).status == "ok"
+    return record.status in retry or (record.crashed and "crashed" in retry)

@@ -1,0 +1,103 @@
+"""config.yaml, with the command line's `--config` laid over it."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field, PositiveFloat, PositiveInt
+
+from accelrepro.errors import UserError
+from accelrepro.plan.document import Document, Strict
+
+CONFIG_FILE = Path("config.yaml")
+DEFAULT_STUDIES = ["asc25-selection"]
+
+Scale = Literal["quick", "published"]
+Retry = Literal["crashed", "failed", "unsupported", "out_of_memory", "timed_out"]
+OneOrMany = BeforeValidator(lambda value: value if isinstance(value, list) else [value])
+
+
+class Config(Strict):
+    studies: Annotated[list[str], OneOrMany] = Field(
+        DEFAULT_STUDIES, description="Names of shipped studies, or paths to study files"
+    )
+    only: Annotated[list[str], OneOrMany] = Field(
+        [],
+        description="Patterns such as `quiz` or `quiz/batched-*`: run just these experiments or "
+        "variants, with their baselines and the models that they start from",
+    )
+    scale: Scale = Field("quick", description="Which `scales:` block of each experiment applies")
+    repeats: PositiveInt | None = Field(
+        None,
+        description="Runs of each variant: 1 at `quick` and 3 at `published` unless set. "
+        "An interval on a speed-up takes 3",
+    )
+    accelerator: Literal["auto", "cpu", "cuda"] = Field(
+        "auto", description="What runs the work. `auto` prefers a GPU, and keeps its first choice"
+    )
+    machine: str | None = Field(
+        None,
+        min_length=1,
+        description="This machine's label in results and reports. Unless set, it is made from the "
+        "hardware's name and then kept",
+    )
+    locations: dict[str, str] = Field(
+        {}, description="Hub name → folder, for models and data that are already on disk"
+    )
+    cache_dir: str | None = Field(
+        None,
+        description="Where downloads and prepared data go. Unless set, Hub files go to the "
+        "Hugging Face cache and the rest to `cache/`",
+    )
+    strict: bool = Field(
+        False,
+        description="Exit with an error, after the report is built, if a run failed, timed out or "
+        "ran out of memory",
+    )
+    retry: Annotated[list[Retry], OneOrMany] = Field(
+        ["crashed"],
+        description="Which earlier outcomes to try again. `failed` covers NaN as well as crashes",
+    )
+    time_limit_s: PositiveFloat | None = Field(
+        None, description="Stop a run that takes longer, and report it as `timed_out`"
+    )
+    checkpoint_every_s: float = Field(
+        600, ge=0, description="How often training saves the state from which it can resume"
+    )
+
+    @property
+    def repeat_count(self) -> int:
+        return self.repeats or (3 if self.scale == "published" else 1)
+
+    @property
+    def cache(self) -> Path:
+        return Path(self.cache_dir or "cache").expanduser()
+
+    @property
+    def hub_cache(self) -> Path | None:
+        return self.cache / "hub" if self.cache_dir else None
+
+
+def load_config(overrides: Mapping[str, Any], command_line: Sequence[str] = ()) -> Config:
+    """Return the working folder's config with Snakemake's `config` values laid over it."""
+    stored: dict[str, Any] = {}
+    if CONFIG_FILE.exists():
+        document = Document.read(CONFIG_FILE)
+        document.validate(Config, document.content)
+        stored = document.content
+    values = {**stored, **overrides, **_as_typed(overrides, command_line)}
+    return Document("--config", values).validate(Config, values)
+
+
+def _as_typed(overrides: Mapping[str, Any], command_line: Sequence[str]) -> dict[str, str]:
+    """Undo two habits of Snakemake's `--config`, from the words that the user typed."""
+    if sum(word.split("=")[0] in ("--config", "-C") for word in command_line) > 1:
+        raise UserError(
+            "--config is given twice, and Snakemake would drop the first. "
+            "Put all the values after one --config."
+        )
+    # It reads `machine=4090_1` as the number 40901.
+    typed = (word.removeprefix("--config=").partition("=") for word in command_line)
+    return {
+        key: text for key, _, text in typed if text and isinstance(overrides.get(key), int | float)
+    }

@@ -1,0 +1,139 @@
+"""A user's YAML file, validated with messages that name the line, the key and the mend."""
+
+import re
+import typing
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, TypeVar
+
+import yaml
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from accelrepro.errors import UserError, suggest
+
+Key = tuple[str, ...]
+M = TypeVar("M", bound=BaseModel)
+
+
+class Strict(BaseModel):
+    """Something that a user writes: an unknown key is a mistake."""
+
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, coerce_numbers_to_str=True, allow_inf_nan=False
+    )
+
+
+class _Loader(yaml.SafeLoader):
+    """Reads plain values as YAML 1.2 does: `2e-4` is a number; `no`, `007` and `4090_1` are not."""
+
+
+_Loader.yaml_implicit_resolvers = {}
+for _tag, _pattern in {
+    "null": r"~|null|",
+    "bool": r"[Tt]rue|[Ff]alse",
+    "int": r"-?(0|[1-9]\d*)",
+    "float": r"-?(\d*\.\d+([eE][-+]?\d+)?|\d+[eE][-+]\d+)",
+    "merge": r"<<",
+}.items():
+    _Loader.add_implicit_resolver(f"tag:yaml.org,2002:{_tag}", re.compile(f"({_pattern})$"), None)
+
+
+@dataclass
+class Document:
+    name: str
+    content: dict[str, Any]
+    lines: dict[Key, int] = field(default_factory=dict)
+
+    @classmethod
+    def read(cls, path: Path) -> "Document":
+        document = cls(str(path), {})
+        try:
+            loader = _Loader(path.read_bytes())
+            if root := loader.get_single_node():
+                document._index(root, ())
+                document.content = loader.construct_document(root)
+        except OSError as error:
+            raise UserError(f"{path}: {error.strerror}.") from None
+        except yaml.MarkedYAMLError as error:
+            line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+            hint = " Indent with spaces, not tabs." if r"'\t'" in str(error.problem) else ""
+            raise UserError(f"{path}{line}: not valid YAML: {error.problem}.{hint}") from None
+        except yaml.YAMLError:
+            raise UserError(f"{path}: not readable as text. Save it as UTF-8.") from None
+        except RecursionError:
+            raise UserError(f"{path}: an anchor refers to itself.") from None
+        if not isinstance(document.content, dict):
+            raise UserError(f"{path}: expected `key: value` lines at the top level.")
+        return document
+
+    def _index(self, node: yaml.Node, parent: Key) -> None:
+        if not isinstance(node, yaml.MappingNode):
+            return
+        for key_node, value_node in node.value:
+            key, line = (*parent, str(key_node.value)), key_node.start_mark.line + 1
+            first_line, self.lines[key] = self.lines.get(key), line
+            if first_line:
+                raise self.error(key, f"given twice, first on line {first_line}. Keep one.")
+            if key_node.value != "<<":
+                key_node.tag = "tag:yaml.org,2002:str"  # a variant may be called `8` or `true`
+            self._index(value_node, key)
+
+    def where(self, key: Key) -> str:
+        prefixes = (key[:length] for length in range(len(key), 0, -1))
+        line = next((self.lines[prefix] for prefix in prefixes if prefix in self.lines), None)
+        place = f"{self.name}, line {line}" if line else self.name
+        return f"{place}: {'.'.join(key)}" if key else place
+
+    def error(self, key: Key, problem: str) -> UserError:
+        return UserError(f"{self.where(key)}: {problem}")
+
+    def validate(
+        self,
+        model: type[M],
+        value: Any,
+        locate: Key | Callable[[Key], Key] = (),
+        other_keys: tuple[str, ...] = (),
+    ) -> M:
+        """Return `value` as a `model`, or raise its first mistake.
+
+        `locate` is the key under which `value` stands, or a function that finds where each of
+        its parts was written. `other_keys` may stand beside it, and so are worth suggesting.
+        """
+        try:
+            return model.model_validate(value)
+        except ValidationError as invalid:
+            # A misspelt key also makes the right one missing; the misspelling is the cause.
+            first = min(invalid.errors(), key=lambda error: error["type"] != "extra_forbidden")
+        inner = tuple(map(str, first["loc"]))
+        key = locate(inner) if callable(locate) else (*locate, *inner)
+        raise self.error(key, _explain(first, model, inner, other_keys))
+
+
+def _explain(error: Any, model: type[BaseModel], key: Key, other_keys: tuple[str, ...]) -> str:
+    given = error["input"]
+    match error["type"]:
+        case "extra_forbidden":
+            known = [*_keys_under(model, key[:-1]), *(other_keys if len(key) == 1 else ())]
+            return f"unknown key. {suggest(key[-1], known)}"
+        case "missing":
+            return "this key is required."
+        case "literal_error":
+            choices = re.findall(r"'([^']*)'", error["ctx"]["expected"])
+            return f"{given!r} is not allowed here. {suggest(str(given), choices)}"
+        case "value_error":
+            return str(error["ctx"]["error"])
+        case "model_type" | "dict_type":
+            return f"expected `key: value` pairs, not {given!r}."
+    return f"{error['msg'].replace('Input should', 'should')} (found {given!r})."
+
+
+def _keys_under(model: type[BaseModel], key: Key) -> list[str]:
+    fields = {info.alias or name: info for name, info in model.model_fields.items()}
+    if not key:
+        return list(fields)
+    annotation = fields[key[0]].annotation
+    for option in (annotation, *typing.get_args(annotation)):
+        if isinstance(option, type) and issubclass(option, BaseModel):
+            return _keys_under(option, key[1:])
+    return []

@@ -1,0 +1,186 @@
+"""A study file at one scale, with `extends` and `sweep` spelt out into plain variants."""
+
+import itertools
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple, get_args
+
+from accelrepro import layout
+from accelrepro.errors import UserError, suggest
+from accelrepro.plan.config import Scale
+from accelrepro.plan.document import Document, Key
+from accelrepro.plan.study import ExperimentKeys, StudyKeys
+from accelrepro.plan.tasks import TASKS
+from accelrepro.plan.tasks.base import Settings, Task
+
+MAX_VARIANTS_IN_SWEEP = 2000
+
+
+class Written(NamedTuple):
+    """A value, and the key under which the user wrote it."""
+
+    value: Any
+    key: Key
+
+
+Layer = dict[str, Written]
+
+
+@dataclass(frozen=True)
+class Variant:
+    name: str
+    extends: str | None
+    settings: Settings
+
+
+@dataclass(frozen=True)
+class Experiment:
+    name: str
+    keys: ExperimentKeys
+    variants: dict[str, Variant]
+    written: Layer
+
+    @property
+    def task(self) -> Task:
+        return TASKS[self.keys.task]
+
+
+@dataclass(frozen=True)
+class Study:
+    name: str
+    path: Path
+    keys: StudyKeys
+    experiments: dict[str, Experiment]
+    document: Document
+
+    @property
+    def is_shipped(self) -> bool:
+        return self.path.resolve().parent == layout.STUDIES
+
+
+def find_study(name: str) -> Path:
+    shipped = {path.stem: path for path in sorted(layout.STUDIES.glob("*.yaml"))}
+    if name in shipped:
+        return shipped[name]
+    path = Path(name).expanduser()
+    if not path.is_file():
+        nearby = [str(file) for file in path.parent.glob("*.y*ml") if file.name != "config.yaml"]
+        raise UserError(
+            f"studies: '{name}' is neither a shipped study nor a file. "
+            + suggest(name, [*shipped, *nearby])
+        )
+    return path
+
+
+def load_study(path: Path, scale: Scale) -> Study:
+    document = Document.read(path)
+    keys = document.validate(StudyKeys, document.content)
+    # A mistake at the other scale should not wait for the day on the cluster.
+    at_scale = {
+        each: {name: _experiment(document, name, each) for name in keys.experiments}
+        for each in sorted(get_args(Scale), key=lambda each: each != scale)
+    }
+    return Study(path.stem, path, keys, at_scale[scale], document)
+
+
+def _layer(document: Document, values: Any, key: Key) -> Layer:
+    if not isinstance(values, dict | None):
+        raise document.error(key, f"expected `key: value` pairs, not {values!r}.")
+    return {name: Written(value, (*key, name)) for name, value in (values or {}).items()}
+
+
+def _validate(document: Document, model: Any, layer: Layer, key: Key, *other_keys: str) -> Any:
+    def locate(inner: Key) -> Key:
+        return (*layer[inner[0]].key, *inner[1:]) if inner and inner[0] in layer else (*key, *inner)
+
+    values = {name: written.value for name, written in layer.items()}
+    return document.validate(model, values, locate, other_keys)
+
+
+def _experiment(document: Document, name: str, scale: Scale) -> Experiment:
+    key = ("experiments", name)
+    written = _layer(document, document.content["experiments"][name], key)
+    scales = _layer(document, *written.pop("scales", (None, key)))
+    for each, block in scales.items():
+        if each not in get_args(Scale):
+            raise document.error(block.key, f"unknown scale. {suggest(each, get_args(Scale))}")
+    written |= _layer(document, *scales.get(scale, (None, key)))
+
+    own_keys = ExperimentKeys.model_fields
+    any_setting = {setting for task in TASKS.values() for setting in task.settings.model_fields}
+    shared = {name: entry for name, entry in written.items() if name in any_setting}
+    rest = {name: entry for name, entry in written.items() if name not in shared}
+    keys = _validate(document, ExperimentKeys, rest, key, "scales", *sorted(any_setting))
+    if keys.task not in TASKS:
+        raise document.error(written["task"].key, f"unknown task. {suggest(keys.task, TASKS)}")
+
+    variants_key = written["variants"].key if "variants" in written else key
+    variants: dict[str, Variant] = {}
+    layers: dict[str, Layer] = {}
+    for declared, values in keys.variants.items():
+        variant_key = (*variants_key, declared) if "variants" in written else key
+        own = _layer(document, values, variant_key)
+        for misplaced in own.keys() & own_keys:
+            raise document.error(
+                own[misplaced].key,
+                "belongs to the experiment, not to a variant. Make a second experiment.",
+            )
+        extends = _extended(document, own.pop("extends", None), layers)
+        inherited = layers[extends] if extends else shared
+        for variant, layer in _sweep(document, declared, inherited | own):
+            if variant in variants:
+                raise document.error(variant_key, f"makes a second variant named '{variant}'.")
+            settings = _validate(document, TASKS[keys.task].settings, layer, variant_key, "extends")
+            variants[variant], layers[variant] = Variant(variant, extends, settings), layer
+            _check_in_experiment(document, keys, variants[variant], variants, variant_key)
+    return Experiment(name, keys, variants, written)
+
+
+def _extended(document: Document, extends: Written | None, earlier: dict[str, Layer]) -> str | None:
+    if extends is None:
+        return None
+    name = str(extends.value)
+    if name not in earlier:
+        raise document.error(
+            extends.key, f"no variant above this one is named '{name}'. {suggest(name, earlier)}"
+        )
+    return name
+
+
+def _sweep(document: Document, name: str, layer: Layer) -> Iterator[tuple[str, Layer]]:
+    swept = {setting: entry for setting, entry in layer.items() if isinstance(entry.value, dict)}
+    for value, key in swept.values():
+        if list(value) != ["sweep"] or not isinstance(value["sweep"], list) or not value["sweep"]:
+            raise document.error(key, "expected one value, or `{sweep: [first, second, …]}`.")
+    options = [[Written(each, key) for each in value["sweep"]] for value, key in swept.values()]
+    if (count := math.prod(map(len, options))) > MAX_VARIANTS_IN_SWEEP:
+        raise document.error(
+            options[0][0].key,
+            f"the sweep makes {count:,} variants; the limit is {MAX_VARIANTS_IN_SWEEP:,}.",
+        )
+    for chosen in itertools.product(*options):
+        suffixes = (layout.slug(str(entry.value).lower()) for entry in chosen)
+        yield "-".join([name, *suffixes]), layer | dict(zip(swept, chosen, strict=True))
+
+
+def _check_in_experiment(
+    document: Document,
+    keys: ExperimentKeys,
+    variant: Variant,
+    variants: dict[str, Variant],
+    key: Key,
+) -> None:
+    try:
+        variant.settings.check_inputs(["examples"] if keys.examples else [])
+    except ValueError as error:
+        raise document.error(key, str(error)) from None
+    baseline = next(iter(variants.values()))
+    for setting in TASKS[keys.task].same_for_all_variants:
+        if getattr(variant.settings, setting) != getattr(baseline.settings, setting):
+            raise document.error(
+                (*key, setting),
+                "must be the same for every variant, or their quality cannot be compared. "
+                "Set it on the experiment.",
+            )

@@ -1,0 +1,60 @@
+"""From config to the saved plan."""
+
+import os
+from pathlib import Path
+
+from accelrepro import layout
+from accelrepro.errors import UserError
+from accelrepro.files import digest, write_text
+from accelrepro.plan.attempts import choose_attempts
+from accelrepro.plan.config import Config
+from accelrepro.plan.expand import Study, find_study, load_study
+from accelrepro.plan.inputs import Checksums
+from accelrepro.plan.machine import kept_machine, recount_devices
+from accelrepro.plan.preflight import preflight
+from accelrepro.plan.runs import add_studies
+from accelrepro.plan.schema import Plan
+
+
+def make_plan(config: Config, may_use_network: bool = True) -> Plan:
+    studies = _load_studies(config)
+    machine = kept_machine(config)
+    plan = Plan(
+        report_digest=layout.report_digest(),
+        config=config,
+        machine=config.machine or machine.label,
+        accelerator=machine.accelerator,
+    )
+    checksums = Checksums()
+    add_studies(plan, studies, checksums)
+    checksums.save()
+    choose_attempts(plan)
+    if plan.pending():
+        preflight(plan, recount_devices(config, machine), may_use_network)
+    return plan
+
+
+def draft(plan: Plan) -> Path:
+    """Write the plan under a name of its own, newer than results/plan.json only if they differ.
+
+    So the `plan` rule, and after it the report, rerun exactly when something changed, also when
+    an edit is reverted, and a dry run changes nothing that a running job reads.
+    """
+    text = plan.model_dump_json(indent=1)
+    path = layout.SCRATCH / "plans" / f"{digest(text)[:12]}.json"
+    write_text(path, text)
+    if layout.PLAN.exists() and layout.PLAN.read_bytes() == text.encode():
+        os.utime(path, (0, 0))
+    return path
+
+
+def _load_studies(config: Config) -> list[Study]:
+    if not config.studies:
+        raise UserError("studies: the list is empty. Name a shipped study or a study file.")
+    studies: dict[str, Study] = {}
+    for name in config.studies:
+        study = load_study(find_study(name), config.scale)
+        if study.name in studies:
+            raise UserError(f"studies: two of them are called '{study.name}'. Rename one file.")
+        studies[study.name] = study
+    return list(studies.values())

@@ -1,0 +1,202 @@
+"""Studies made into named runs. A name changes exactly when the measurement would."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from fnmatch import fnmatchcase
+
+from accelrepro import layout
+from accelrepro.errors import UserError, suggest
+from accelrepro.files import digest
+from accelrepro.plan.expand import Experiment, Study, Variant
+from accelrepro.plan.inputs import Checksums, InputResolver
+from accelrepro.plan.schema import (
+    Input,
+    Plan,
+    PlannedExperiment,
+    PlannedStudy,
+    PlannedVariant,
+    Preparation,
+    Run,
+)
+
+
+def add_studies(plan: Plan, studies: list[Study], checksums: Checksums) -> None:
+    labels = [
+        (experiment.name, f"{experiment.name}/{variant}")
+        for study in studies
+        for experiment in study.experiments.values()
+        for variant in experiment.variants
+    ]
+    for pattern in plan.config.only:
+        if not any(_matches(pattern, *label) for label in labels):
+            known = dict.fromkeys(name for label in labels for name in label)
+            raise UserError(f"only: '{pattern}' matches nothing. {suggest(pattern, known)}")
+    for study in studies:
+        planned = _StudyPlanner(plan, study, checksums).plan_study()
+        if planned.experiments:
+            plan.studies.append(planned)
+
+
+def _matches(pattern: str, *names: str) -> bool:
+    return any(name == pattern or fnmatchcase(name, pattern) for name in names)
+
+
+class _StudyPlanner:
+    def __init__(self, plan: Plan, study: Study, checksums: Checksums) -> None:
+        self._plan, self._study = plan, study
+        self._resolver = InputResolver(study.name, study.path.parent, plan.config, checksums)
+        self._planned: dict[str, PlannedExperiment] = {}
+
+    def plan_study(self) -> PlannedStudy:
+        study = self._study
+        wanted = self._wanted()
+        for experiment in sorted(study.experiments.values(), key=lambda e: len(self._lineage(e))):
+            if experiment.name in wanted:
+                self._planned[experiment.name] = self._experiment(experiment, wanted)
+        return PlannedStudy(
+            name=study.name,
+            is_shipped=study.is_shipped,
+            experiments=[self._planned[name] for name in study.experiments if name in wanted],
+            **study.keys.model_dump(include={"title", "description", "source"}),
+        )
+
+    def _lineage(self, experiment: Experiment) -> list[tuple[Experiment, str]]:
+        """Return the variants whose models lead to this experiment's, nearest first."""
+        makers = {
+            f"{each.name}/{variant}": (each, variant)
+            for each in self._study.experiments.values()
+            if each.task.stage == "train"
+            for variant in each.variants
+        }
+        lineage: list[tuple[Experiment, str]] = []
+        while upstream := experiment.keys.model.upstream:
+            with self._at(experiment, "model"):
+                if upstream not in makers:
+                    raise UserError(
+                        f"'{upstream}' is no variant that makes a model. "
+                        + suggest(upstream, makers)
+                    )
+                if makers[upstream] in lineage:
+                    raise UserError(f"`from` goes round in a loop through '{upstream}'.")
+            lineage.append(makers[upstream])
+            experiment = makers[upstream][0]
+        return lineage
+
+    def _wanted(self) -> dict[str, set[str]]:
+        """Return the variants that `only` asks for, and those that they need."""
+        patterns = self._plan.config.only or ["*"]
+        wanted: dict[str, set[str]] = {}
+        for experiment in self._study.experiments.values():
+            lineage = self._lineage(experiment)
+            for variant in experiment.variants:
+                label = f"{experiment.name}/{variant}"
+                if any(_matches(pattern, experiment.name, label) for pattern in patterns):
+                    baseline = next(iter(experiment.variants))
+                    for each, name in [(experiment, baseline), (experiment, variant), *lineage]:
+                        wanted.setdefault(each.name, set()).add(name)
+        # A variant that runs only for its model still has its speed judged by its own baseline.
+        for name, variants in wanted.items():
+            variants.add(next(iter(self._study.experiments[name].variants)))
+        return wanted
+
+    @contextmanager
+    def _at(self, experiment: Experiment, key: str) -> Iterator[None]:
+        try:
+            yield
+        except UserError as error:
+            raise self._study.document.error(experiment.written[key].key, str(error)) from None
+
+    def _experiment(self, experiment: Experiment, wanted: dict[str, set[str]]) -> PlannedExperiment:
+        model, inputs = self._model(experiment), self._inputs(experiment)
+        variants = [
+            PlannedVariant(
+                name=variant.name,
+                extends=variant.extends,
+                settings=variant.settings.in_effect(),
+                runs=self._runs(experiment, variant, model, inputs),
+            )
+            for variant in experiment.variants.values()
+            if variant.name in wanted[experiment.name]
+        ]
+        return PlannedExperiment(
+            name=experiment.name,
+            model=model,
+            data=inputs["data"],
+            variants=variants,
+            **experiment.keys.model_dump(include={"task", "title", "description", "tolerance"}),
+        )
+
+    def _model(self, experiment: Experiment) -> Input:
+        source = experiment.keys.model
+        if not source.upstream:
+            with self._at(experiment, "model"):
+                return self._resolver.model(source)
+        maker, name = self._lineage(experiment)[0]
+        run = next(v.runs[0] for v in self._planned[maker.name].variants if v.name == name)
+        options = source.model_dump(include={"config"}, exclude_defaults=True)
+        identity = {"from": self._plan.runs[run].home.name, **options}
+        return Input(name=source.upstream, identity=identity, options=options, made_by=run)
+
+    def _inputs(self, experiment: Experiment) -> dict[str, Input]:
+        inputs = {}
+        for role, source in (("data", experiment.keys.data), ("examples", experiment.keys.examples)):
+            if source:
+                with self._at(experiment, role):
+                    by_line = experiment.task.prepared_format == "tokens"
+                    inputs[role] = self._resolver.data(source, may_take_first_lines=by_line)
+        if experiment.task.needs_tokenizer:
+            # Training keeps the tokenizer, so all data can be prepared before any model is made.
+            origin = [experiment, *(each for each, _ in self._lineage(experiment))][-1]
+            with self._at(origin, "model"):
+                inputs["tokenizer"] = self._resolver.model(origin.keys.model, tokenizer_only=True)
+        return inputs
+
+    def _preparation(self, experiment: Experiment, variant: Variant, inputs: dict[str, Input]) -> str:
+        task, options = experiment.task, variant.settings.preparation()
+        identities = {role: source.identity for role, source in inputs.items()}
+        name = digest([experiment.keys.task, task.method_version, identities, options])[:12]
+        key = f"{task.prepared_format}-{name}"
+        self._plan.preparations[key] = Preparation(
+            format=task.prepared_format,
+            inputs=inputs,
+            options=options,
+            folder=self._plan.config.cache / "prepared" / key,
+        )
+        return key
+
+    def _runs(
+        self, experiment: Experiment, variant: Variant, model: Input, inputs: dict[str, Input]
+    ) -> list[str]:
+        plan, study = self._plan, self._study
+        preparation = self._preparation(experiment, variant, inputs)
+        parent = layout.RESULTS.joinpath(*map(layout.slug, (plan.machine, study.name)))
+        keys = []
+        for repeat in range(1, plan.config.repeat_count + 1):
+            identity = {
+                "machine": plan.machine,
+                "accelerator": plan.accelerator,
+                "study": study.name,
+                "experiment": experiment.name,
+                "variant": variant.name,
+                "repeat": repeat,
+                "task": experiment.keys.task,
+                "method_version": experiment.task.method_version,
+                "settings": variant.settings.identity(),
+                "model": model.identity,
+                **{role: inputs[role].identity for role in ("data", "examples") if role in inputs},
+            }
+            name = f"{layout.slug(variant.name)}-r{repeat}-{digest(identity)[:10]}"
+            home = parent / layout.slug(experiment.name) / name
+            of_several = f" (repeat {repeat})" if plan.config.repeat_count > 1 else ""
+            keys.append(home.relative_to(layout.RESULTS).as_posix())
+            plan.runs[keys[-1]] = Run(
+                label=f"{experiment.name}/{variant.name}{of_several}",
+                task=experiment.keys.task,
+                settings=variant.settings.model_dump(),
+                repeat=repeat,
+                identity=identity,
+                model=model,
+                preparation=preparation,
+                home=home,
+            )
+        return keys

@@ -1,0 +1,124 @@
+"""The plan: every job and everything that the report says about it, as saved for the jobs."""
+
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel
+
+from accelrepro.data.sources import Download, Found
+from accelrepro.plan.config import Config
+from accelrepro.plan.study import Tolerance
+from accelrepro.records import RECORD
+
+
+class Input(BaseModel):
+    """A model or data: on disk, to be downloaded, or to be made by another run."""
+
+    name: str
+    identity: dict[str, Any]  # what the names of runs take from it
+    options: dict[str, Any] = {}  # how to read it
+    is_sample: bool = False
+    local: Found | None = None
+    download: Download | None = None
+    made_by: str | None = None  # a key of Plan.runs
+
+
+class Preparation(BaseModel):
+    format: str
+    inputs: dict[str, Input]
+    options: dict[str, Any]
+    folder: Path
+
+    @property
+    def manifest(self) -> Path:
+        return self.folder / "prepared.json"
+
+
+class Run(BaseModel):
+    label: str
+    task: str
+    settings: dict[str, Any]
+    repeat: int
+    identity: dict[str, Any]
+    model: Input
+    preparation: str  # a key of Plan.preparations
+    home: Path  # holds the attempts, and the checkpoints that they share
+    attempt: int = 1
+    skip_reason: str | None = None
+
+    @property
+    def folder(self) -> Path:
+        return self.home / f"attempt-{self.attempt}"
+
+    @property
+    def record(self) -> Path:
+        return self.folder / RECORD
+
+    @property
+    def is_pending(self) -> bool:
+        return self.skip_reason is None and not self.record.exists()
+
+
+class PlannedVariant(BaseModel):
+    name: str
+    extends: str | None
+    settings: dict[str, Any]
+    runs: list[str]  # keys of Plan.runs, one a repeat
+
+
+class PlannedExperiment(BaseModel):
+    name: str
+    title: str | None
+    description: str | None
+    task: str
+    tolerance: Tolerance
+    model: Input
+    data: Input
+    variants: list[PlannedVariant]
+
+
+class PlannedStudy(BaseModel):
+    name: str
+    title: str | None
+    description: str | None
+    source: str | None
+    is_shipped: bool
+    experiments: list[PlannedExperiment]
+
+
+class Plan(BaseModel):
+    format_version: int = 1
+    report_digest: str
+    config: Config
+    machine: str
+    accelerator: str
+    studies: list[PlannedStudy] = []
+    preparations: dict[str, Preparation] = {}
+    runs: dict[str, Run] = {}  # a run comes after the one whose model it needs
+
+    @classmethod
+    def read(cls, path: Path) -> "Plan":
+        return cls.model_validate_json(path.read_bytes())
+
+    def inputs_of(self, run: Run) -> list[Input]:
+        return [run.model, *self.preparations[run.preparation].inputs.values()]
+
+    def downloads(self) -> dict[str, Download]:
+        sources = (source for run in self.runs.values() for source in self.inputs_of(run))
+        return {source.download.key: source.download for source in sources if source.download}
+
+    def pending(self) -> list[Run]:
+        return [run for run in self.runs.values() if run.is_pending]
+
+    def runs_of(self, study: PlannedStudy) -> list[Run]:
+        variants = (variant for each in study.experiments for variant in each.variants)
+        return [self.runs[key] for variant in variants for key in variant.runs]
+
+    def find(self, source: Input) -> Found:
+        """Return the files of an input, once the job that provides it has run."""
+        if source.made_by:
+            return Found.of_model(self.runs[source.made_by].folder / "model")
+        if source.download:
+            return Found.model_validate_json(source.download.manifest.read_bytes())
+        assert source.local
+        return source.local

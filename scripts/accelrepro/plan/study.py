@@ -1,0 +1,140 @@
+"""The keys of a study file, apart from the tasks' own settings."""
+
+from typing import Annotated, Any
+
+from pydantic import Field, PositiveFloat, PositiveInt, field_validator, model_validator
+
+from accelrepro.plan.config import OneOrMany
+from accelrepro.plan.document import Strict
+
+
+class ModelSource(Strict):
+    name: str | None = Field(
+        None, min_length=1, description="A Hub name, or a folder relative to the study file"
+    )
+    revision: str | None = Field(
+        None, description="A Hub commit, tag or branch. Unless set, the first one seen is kept"
+    )
+    upstream: str | None = Field(
+        None,
+        alias="from",
+        description="`experiment/variant`: the model that its first repeat made, in place of `name`",
+    )
+    random_weights: bool = Field(
+        False, description="Take the architecture and tokenizer only, and download no weights"
+    )
+    config: dict[str, Any] = Field(
+        {}, description="Values to change in the model's config.json, such as `n_layer: 2`"
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_name(cls, value: Any) -> Any:
+        return {"name": value} if isinstance(value, str) else value
+
+    @model_validator(mode="after")
+    def _one_origin(self) -> "ModelSource":
+        if (self.name is None) == (self.upstream is None):
+            raise ValueError("give either `name` or `from`.")
+        if self.upstream and (self.revision or self.random_weights):
+            raise ValueError("`from` takes neither `revision` nor `random_weights`.")
+        return self
+
+
+class DataSource(Strict):
+    path: str | None = Field(
+        None, min_length=1, description="A file, a folder or a glob, relative to the study file"
+    )
+    hub: str | None = Field(None, description="A data set on the Hub, in place of `path`")
+    file: str | None = Field(None, description="The file to read in that data set")
+    revision: str | None = Field(None, description="Its commit, tag or branch")
+    url: str | None = Field(
+        None, pattern=r"^https?://", description="A file to download, in place of `path`"
+    )
+    sha256: str | None = Field(
+        None, pattern=r"^[0-9a-f]{64}$", description="The checksum that the file must have"
+    )
+    where: dict[str, Annotated[list[str], OneOrMany]] = Field(
+        {}, description="Column → the value, or list of values, of the rows to keep"
+    )
+    limit: PositiveInt | None = Field(None, description="Keep the first so many of those rows")
+    columns: dict[str, str | list[str]] = Field(
+        {}, description="Role → the file's column, where its names are unusual"
+    )
+    answer_base: int | None = Field(
+        None, ge=0, le=1, description="Whether numeric answers count from 0 or from 1"
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_path(cls, value: Any) -> Any:
+        if not isinstance(value, str):
+            return value
+        return {"url" if value.startswith(("http://", "https://")) else "path": value}
+
+    @model_validator(mode="after")
+    def _one_origin(self) -> "DataSource":
+        if sum(origin is not None for origin in (self.path, self.hub, self.url)) != 1:
+            raise ValueError("give exactly one of `path`, `hub` and `url`.")
+        if self.hub and not self.file:
+            raise ValueError("`hub` needs `file`, the file to read in that data set.")
+        if not self.hub and (self.file or self.revision):
+            raise ValueError("`file` and `revision` go with `hub`.")
+        return self
+
+    def selection(self) -> dict[str, Any]:
+        """Return the keys that choose rows and columns, as far as they are set."""
+        keys = {"where", "limit", "columns", "answer_base"}
+        return self.model_dump(include=keys, exclude_defaults=True)
+
+
+class Tolerance(Strict):
+    loss: PositiveFloat = Field(0.02, description="Rise in held-out loss, as a share of it")
+    perplexity: PositiveFloat = Field(0.02, description="Rise in perplexity, as a share of it")
+    accuracy: PositiveFloat = Field(0.05, description="Fall in accuracy; 0.05 is 5 points")
+    logprob_shift: PositiveFloat = Field(
+        0.25, description="Mean absolute change in the choices' log-probabilities, in nats"
+    )
+
+
+class ExperimentKeys(Strict):
+    task: str = Field(description="What to do with the model and the data")
+    model: ModelSource = Field(description="A Hub name, a folder, or the keys under Model")
+    data: DataSource = Field(description="A path, a URL, or the keys under Data")
+    examples: DataSource | None = Field(
+        None, description="For `evaluate`: the solved questions that `shots` draws on"
+    )
+    variants: dict[str, dict[str, Any] | None] = Field(
+        {"baseline": {}},
+        min_length=1,
+        description="Name → settings. The first is the baseline",
+    )
+    title: str | None = Field(None, description="Its heading in the report")
+    description: str | None = Field(None, description="A paragraph for the report")
+    tolerance: Tolerance = Field(
+        Tolerance(), description="How much quality a variant may lose and still hold"
+    )
+
+    @field_validator("variants")
+    @classmethod
+    def _variant_names(cls, variants: dict[str, Any]) -> dict[str, Any]:
+        return _without_slashes(variants)
+
+
+class StudyKeys(Strict):
+    title: str | None = Field(None, description="Its heading in the report")
+    description: str | None = Field(None, description="A paragraph for the report")
+    source: str | None = Field(None, description="The publication that it reproduces")
+    experiments: dict[str, dict[str, Any]] = Field(min_length=1, description="Name → experiment")
+
+    @field_validator("experiments")
+    @classmethod
+    def _experiment_names(cls, experiments: dict[str, Any]) -> dict[str, Any]:
+        return _without_slashes(experiments)
+
+
+def _without_slashes(named: dict[str, Any]) -> dict[str, Any]:
+    for name in named:
+        if "/" in name or not name.strip() or not name.isprintable():
+            raise ValueError(f"{name!r} cannot be a name: use one line of text without '/'.")
+    return named

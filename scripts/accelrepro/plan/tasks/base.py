@@ -1,0 +1,85 @@
+"""What the plan knows of any task, and the settings that all tasks share."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field, PositiveInt, model_validator
+
+from accelrepro.plan.document import Strict
+
+_SPELLINGS = {"float32": "fp32", "bfloat16": "bf16", "float16": "fp16"}
+
+Precision = Annotated[
+    Literal["fp32", "bf16", "fp16"],
+    BeforeValidator(lambda value: _SPELLINGS.get(str(value).lower(), str(value).lower())),
+]
+
+
+class Settings(Strict):
+    """A run's name covers only what differs from these defaults, so that a new setting renames
+    no run. For the same reason, changing a default takes a new `method_version`."""
+
+    precision: Precision = Field("fp32", description="Of the arithmetic")
+    weights_precision: Precision | None = Field(
+        None,
+        description="`fp32`, or the same as `precision`. Unless set: `fp32` in training, "
+        "otherwise `precision`",
+    )
+    allow_emulation: bool = Field(
+        False,
+        description="Run a precision that the device only emulates, instead of reporting it as "
+        "`unsupported`: its quality can be studied, its speed means nothing",
+    )
+    attention: Literal["sdpa", "eager", "flash_attention_2"] = Field(
+        "sdpa", description="The attention kernel"
+    )
+    batch_size: PositiveInt = Field(8, description="Sequences in one forward pass of one process")
+    seed: int = Field(0, ge=0, lt=2**32, description="For random weights, row order and dropout")
+
+    @model_validator(mode="after")
+    def _precisions_agree(self) -> "Settings":
+        if self.weights_precision not in (None, "fp32", self.precision):
+            raise ValueError("`weights_precision` must be fp32 or the same as `precision`.")
+        if self.attention == "flash_attention_2" and self.precision == "fp32":
+            raise ValueError("`attention: flash_attention_2` needs `precision` bf16 or fp16.")
+        return self
+
+    def unused(self) -> Collection[str]:
+        """Name the settings that have no effect, given the others."""
+        return ()
+
+    def preparation(self) -> dict[str, Any]:
+        """Return the settings that shape the prepared data."""
+        return {}
+
+    def check_inputs(self, roles: Collection[str]) -> None:
+        """Raise ValueError if the experiment's inputs do not suit these settings."""
+        if "examples" in roles:
+            raise ValueError("this task takes no `examples`.")
+
+    def in_effect(self) -> dict[str, Any]:
+        return self.model_dump(exclude=set(self.unused()))
+
+    def identity(self) -> dict[str, Any]:
+        return self.model_dump(exclude=set(self.unused()), exclude_defaults=True)
+
+
+class InferenceSettings(Settings):
+    quantization: Literal["none", "int8", "nf4", "fp4"] = Field(
+        "none", description="Of the weights, by bitsandbytes"
+    )
+    devices: PositiveInt = Field(1, description="Spread the model's layers over so many devices")
+
+
+@dataclass(frozen=True)
+class Task:
+    settings: type[Settings]
+    stage: Literal["train", "evaluate"]  # the rule that runs it; `train` leaves a model
+    prepared_format: str  # a key of accelrepro.data.prepare.PREPARERS
+    judge: str  # a key of accelrepro.analysis.quality.JUDGES
+    throughput: str  # the metric that the report shows as such
+    # Raise it when a change makes old measurements wrong: every run of the task is made again.
+    method_version: int
+    needs_tokenizer: bool = False  # to prepare its data
+    same_for_all_variants: tuple[str, ...] = ()

@@ -1,0 +1,57 @@
+"""The run record, `result.json`: the one format in which measurements are kept."""
+
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import BaseModel, ValidationError
+
+from accelrepro.errors import UserError
+from accelrepro.files import write_json
+
+FORMAT_VERSION = 1
+RECORD = "result.json"
+# Snakemake deletes the output of a job that it believes unfinished, as after `kill -9`.
+SPARE_RECORD = ".result.json"
+
+Status = Literal["ok", "unsupported", "out_of_memory", "timed_out", "failed", "skipped"]
+
+
+class Record(BaseModel):
+    """One run of one variant. docs/outputs.md describes each field."""
+
+    format_version: int = FORMAT_VERSION
+    status: Status
+    reason: str | None = None
+    crashed: bool = False
+    spec: dict[str, Any] = {}
+    observed: dict[str, Any] = {}
+    metrics: dict[str, float | int | None] = {}
+    work: dict[str, int] = {}
+    phases_s: dict[str, float] = {}
+    samples: dict[str, Any] = {}
+    data: dict[str, Any] = {}
+    inputs: dict[str, dict[str, Any]] = {}
+    hardware: dict[str, Any] = {}
+    packages: dict[str, str] = {}
+    kit: dict[str, str] = {}
+    finished_at: str | None = None
+
+    def save(self, folder: Path) -> None:
+        for name in (SPARE_RECORD, RECORD):
+            write_json(folder / name, self.model_dump())
+
+
+def read_record(path: Path) -> Record:
+    try:
+        record = Record.model_validate_json(path.read_bytes())
+    except ValidationError:
+        raise UserError(
+            f"{path} is damaged. Copy {SPARE_RECORD} from the same folder over it, "
+            "or delete the folder to measure that run again."
+        ) from None
+    if record.format_version > FORMAT_VERSION:
+        raise UserError(
+            f"{path} has format_version {record.format_version}, and this release reads up to "
+            f"{FORMAT_VERSION}. Upgrade accelrepro."
+        )
+    return record

@@ -1,0 +1,1 @@
+def overview(x): return ""

@@ -1,0 +1,99 @@
+"""Starts the worker, relays its progress, and sees that none of its processes outlives it."""
+
+import os
+import re
+import signal
+import subprocess
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, Any
+
+import psutil
+
+from accelrepro.worker.protocol import EXIT_STOPPED, PROGRESS_PREFIX
+
+_POLL_S = 1.0
+_GRACE_S = 25  # to save a checkpoint; SLURM allows 30 by default
+
+
+@dataclass(frozen=True)
+class Ending:
+    exit_status: int
+    interrupted: bool
+    timed_out: bool
+    killed_for_memory: bool
+
+
+def run_to_the_end(
+    command: list[str],
+    variables: dict[str, str],
+    log: Path,
+    time_limit_s: float | None,
+    relay: Callable[[str], None],
+) -> Ending:
+    kills_before = _kills_for_memory()
+    stop_asked_at: float | None = None
+    timed_out = False
+    family: set[psutil.Process] = set()
+
+    def stop(*_: Any) -> None:
+        nonlocal stop_asked_at
+        if stop_asked_at is None:
+            stop_asked_at = time.monotonic()
+            worker.terminate()
+
+    with log.open("ab") as output, log.open("rb") as written:
+        written.seek(0, os.SEEK_END)
+        worker = subprocess.Popen(
+            command,
+            env=os.environ | variables,
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=subprocess.STDOUT,
+        )
+        started = time.monotonic()
+        for each in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+            if signal.getsignal(each) != signal.SIG_IGN:  # as under nohup
+                signal.signal(each, stop)
+        while not _ends_within(worker, _POLL_S):
+            with suppress(psutil.Error):
+                family.update(psutil.Process(worker.pid).children(recursive=True))
+            _relay_progress(written, relay)
+            if stop_asked_at is None and time_limit_s and time.monotonic() - started > time_limit_s:
+                timed_out = True
+                stop()
+            if stop_asked_at is not None and time.monotonic() - stop_asked_at > _GRACE_S:
+                worker.kill()
+    for process in family:
+        with suppress(psutil.Error):
+            process.kill()
+
+    stopped = worker.returncode in (EXIT_STOPPED, -signal.SIGTERM, -signal.SIGINT)
+    return Ending(
+        exit_status=worker.returncode,
+        interrupted=(stopped or stop_asked_at is not None) and not timed_out,
+        timed_out=timed_out,
+        killed_for_memory=_kills_for_memory() > kills_before,
+    )
+
+
+def _ends_within(worker: "subprocess.Popen[bytes]", seconds: float) -> bool:
+    with suppress(subprocess.TimeoutExpired):
+        worker.wait(seconds)
+    return worker.returncode is not None
+
+
+def _relay_progress(written: IO[bytes], relay: Callable[[str], None]) -> None:
+    for line in written.read().decode(errors="replace").splitlines():
+        if line.startswith(PROGRESS_PREFIX):
+            relay(line.removeprefix(PROGRESS_PREFIX))
+
+
+def _kills_for_memory() -> int:
+    """Count the kernel's kills for memory, which look like any other SIGKILL to the parent."""
+    statistics = Path("/proc/vmstat")
+    count = statistics.exists() and re.search(r"oom_kill (\d+)", statistics.read_text())
+    return int(count[1]) if count else 0

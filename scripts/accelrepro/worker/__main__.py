@@ -1,0 +1,101 @@
+"""One run: `python -m accelrepro.worker spec.json`, alone or under torchrun."""
+
+import gc
+import importlib
+import os
+import sys
+import traceback
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from accelrepro.files import lock, read_json, write_json
+from accelrepro.worker.protocol import (
+    EXIT_STOPPED,
+    FAILURES,
+    OUTCOME,
+    Failed,
+    Stopped,
+    Unsupported,
+)
+
+TASKS = {
+    "pretrain": "accelrepro.worker.tasks.pretrain",
+    "evaluate": "accelrepro.worker.tasks.evaluate",
+    "perplexity": "accelrepro.worker.tasks.perplexity",
+}
+_OUT_OF_MEMORY = ("out of memory", "can't allocate memory", "not enough memory", "std::bad_alloc")
+
+
+def main(spec_path: Path) -> int:
+    spec = read_json(spec_path)
+    rank = os.environ.get("RANK", "0")
+    # Held to the end, so that no other run starts beside this one even if it is orphaned.
+    lock(Path(spec["machine_lock"]), shared=True)
+    os.environ["HF_HUB_OFFLINE"] = "1"
+    outcome: dict[str, Any] = {}
+    try:
+        _run(spec, outcome)
+    except (Stopped, KeyboardInterrupt):
+        return EXIT_STOPPED
+    except Exception as error:
+        traceback.print_exc()
+        write_json(Path(spec["output"]) / FAILURES.replace("*", rank), outcome | _failure(error))
+        return 1
+    if rank == "0":
+        write_json(Path(spec["output"]) / OUTCOME, outcome)
+    return 0
+
+
+def _run(spec: dict[str, Any], outcome: dict[str, Any]) -> None:
+    """Fill `outcome` bit by bit, so that even a failure says where it happened."""
+    # Imports make millions of lasting objects, and collecting among them costs seconds.
+    gc.disable()
+    import torch
+
+    from accelrepro.worker import describe
+    from accelrepro.worker.accelerators import find_accelerator
+    from accelrepro.worker.job import Job
+    from accelrepro.worker.probe import probe
+    from accelrepro.worker.stopwatch import WORK
+
+    accelerator = find_accelerator(spec["accelerator"])
+    outcome.update(hardware=describe.hardware(accelerator), packages=describe.packages())
+    if (processes := spec["settings"].get("processes", 1)) > accelerator.max_processes():
+        raise Unsupported(
+            f"It needs {processes} processes, and this machine has room for "
+            f"{accelerator.max_processes()}."
+        )
+    torch.set_num_threads(spec["threads"])
+    job = Job(spec, accelerator)
+    outcome["observed"] = job.observed
+    job.observed["threads"] = torch.get_num_threads()
+    probe(job)
+    task = importlib.import_module(TASKS[spec["task"]])
+    gc.freeze()
+    gc.enable()
+
+    result = task.run(job)
+    peak = job.stopwatch.peak_memory_bytes
+    result.metrics = {
+        "time_s": job.stopwatch.seconds[WORK],
+        "peak_memory_mib": None if peak is None else peak / 2**20,
+        **result.metrics,
+    }
+    outcome.update(asdict(result), status="ok", phases_s=job.stopwatch.seconds)
+
+
+def _failure(error: Exception) -> dict[str, Any]:
+    message = str(error).strip().partition("\n")[0][:400]
+    if isinstance(error, Unsupported):
+        return {"status": "unsupported", "reason": message}
+    if isinstance(error, Failed):
+        return {"status": "failed", "reason": message}
+    if isinstance(error, MemoryError) or any(sign in message.lower() for sign in _OUT_OF_MEMORY):
+        reason = "It ran out of memory. Lower `batch_size`."
+        return {"status": "out_of_memory", "reason": reason}
+    return {"status": "failed", "reason": f"{type(error).__name__}: {message}", "crashed": True}
+
+
+if __name__ == "__main__":
+    sys.exit(main(Path(sys.argv[1])))

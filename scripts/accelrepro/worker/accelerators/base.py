@@ -1,0 +1,46 @@
+"""What a task may ask of a device. No task names a vendor."""
+
+from abc import ABC, abstractmethod
+from typing import ClassVar
+
+import torch
+
+
+class Accelerator(ABC):
+    name: ClassVar[str]  # as config spells it
+    device_type: ClassVar[str]  # as torch does
+
+    @abstractmethod
+    def device_count(self) -> int:
+        """Return how many are present, which may be none."""
+
+    @abstractmethod
+    def device_name(self) -> str: ...
+
+    @abstractmethod
+    def memory_bytes(self) -> int:
+        """Return the capacity of one device."""
+
+    @abstractmethod
+    def claim(self, index: int) -> torch.device:
+        """Make a device this process's own."""
+
+    @abstractmethod
+    def synchronize(self) -> None: ...
+
+    @abstractmethod
+    def reset_peak_memory(self) -> None: ...
+
+    @abstractmethod
+    def peak_memory_bytes(self) -> int | None: ...
+
+    def max_processes(self) -> int:
+        return self.device_count()
+
+    def runtime(self) -> str | None:
+        """Name the vendor's software and its version."""
+        return None
+
+    def lacks_precision(self, precision: str) -> bool:
+        """Say whether the hardware is known to have no such arithmetic, whatever a probe finds."""
+        return False

@@ -1,0 +1,55 @@
+"""The processor. Its memory figure is the process's resident memory."""
+
+import os
+import platform
+import re
+import resource
+import subprocess
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+import torch
+
+from accelrepro.cores import usable_cores
+from accelrepro.worker.accelerators.base import Accelerator
+
+
+class Cpu(Accelerator):
+    name = device_type = "cpu"
+
+    def device_count(self) -> int:
+        return 1
+
+    def max_processes(self) -> int:
+        return usable_cores()
+
+    def device_name(self) -> str:
+        if sys.platform == "darwin":
+            command = ["sysctl", "-n", "machdep.cpu.brand_string"]
+            return subprocess.check_output(command, text=True).strip()
+        named = re.search(r"^model name\s*: (.+)", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
+        return named[1].strip() if named else platform.machine()
+
+    def runtime(self) -> str:
+        return f"{torch.backends.cpu.get_cpu_capability()} kernels"
+
+    def memory_bytes(self) -> int:
+        return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+
+    def claim(self, index: int) -> torch.device:
+        return torch.device("cpu")
+
+    def synchronize(self) -> None:
+        pass
+
+    def reset_peak_memory(self) -> None:
+        # Where the kernel cannot do this, the peak is the whole process's, loading included.
+        with suppress(OSError):
+            Path("/proc/self/clear_refs").write_text("5")
+
+    def peak_memory_bytes(self) -> int | None:
+        if sys.platform == "darwin":
+            return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+        peak = re.search(r"VmHWM:\s*(\d+) kB", Path("/proc/self/status").read_text())
+        return int(peak[1]) * 1024 if peak else None

@@ -1,0 +1,45 @@
+"""NVIDIA GPUs."""
+
+import torch
+
+from accelrepro.worker.accelerators.base import Accelerator
+
+
+class Cuda(Accelerator):
+    name = device_type = "cuda"
+
+    def device_count(self) -> int:
+        # AMD's and Hygon's builds of torch answer to `cuda` too.
+        return torch.cuda.device_count() if torch.cuda.is_available() and not torch.version.hip else 0
+
+    def device_name(self) -> str:
+        return torch.cuda.get_device_name()
+
+    def runtime(self) -> str:
+        return f"CUDA {torch.version.cuda}"
+
+    def memory_bytes(self) -> int:
+        return int(torch.cuda.get_device_properties(torch.cuda.current_device()).total_memory)
+
+    def claim(self, index: int) -> torch.device:
+        torch.cuda.set_device(index)
+        return torch.device("cuda", index)
+
+    def synchronize(self) -> None:
+        for index in self._in_use():
+            torch.cuda.synchronize(index)
+
+    def reset_peak_memory(self) -> None:
+        for index in self._in_use():
+            torch.cuda.reset_peak_memory_stats(index)
+
+    def peak_memory_bytes(self) -> int:
+        return max(torch.cuda.max_memory_allocated(index) for index in self._in_use())
+
+    def lacks_precision(self, precision: str) -> bool:
+        return precision == "bf16" and not torch.cuda.is_bf16_supported(including_emulation=False)
+
+    def _in_use(self) -> set[int]:
+        # A model may be spread over several; touching any other would open a context on it.
+        holding = (i for i in range(torch.cuda.device_count()) if torch.cuda.memory_reserved(i))
+        return {torch.cuda.current_device(), *holding}

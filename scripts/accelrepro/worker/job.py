@@ -1,0 +1,43 @@
+"""What a task is given, what it gives back, and the ways in which it can end early."""
+
+import os
+import time
+from dataclasses import dataclass, field
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
+
+from accelrepro.worker.accelerators.base import Accelerator
+from accelrepro.worker.protocol import PROGRESS_PREFIX
+from accelrepro.worker.stopwatch import Stopwatch
+
+_PROGRESS_EVERY_S = 10
+
+
+@dataclass
+class Result:
+    metrics: dict[str, float | int | None]
+    work: dict[str, int]  # what two variants must both do for their times to be comparable
+    samples: dict[str, Any] = field(default_factory=dict)
+
+
+class Job:
+    def __init__(self, spec: dict[str, Any], accelerator: Accelerator) -> None:
+        self.settings = SimpleNamespace(**spec["settings"])
+        self.model: dict[str, Any] = spec["model"]
+        self.data = Path(spec["data"])
+        self.output = Path(spec["output"])
+        self.checkpoints = Path(spec["checkpoints"])
+        self.checkpoint_every_s: float = spec["checkpoint_every_s"]
+        self.accelerator = accelerator
+        self.rank = int(os.environ.get("RANK", 0))
+        self.device = accelerator.claim(int(os.environ.get("LOCAL_RANK", 0)))
+        self.stopwatch = Stopwatch(accelerator)
+        self.observed: dict[str, Any] = {}
+        self._last_progress = time.monotonic()
+
+    def progress(self, done: int, total: int, unit: str, remark: str = "") -> None:
+        """Tell the terminal how far the work is, now and then."""
+        if self.rank == 0 and time.monotonic() - self._last_progress > _PROGRESS_EVERY_S:
+            print(f"\n{PROGRESS_PREFIX}{done:,} of {total:,} {unit}{remark}", flush=True)
+            self._last_progress = time.monotonic()

@@ -1,0 +1,164 @@
+"""Loads a model as the settings ask, and records what was really loaded."""
+
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from typing import Any
+
+import torch
+import transformers
+
+from accelrepro.errors import suggest
+from accelrepro.worker.job import Job
+from accelrepro.worker.probe import DTYPES
+from accelrepro.worker.protocol import Failed, Unsupported
+
+_PRECISIONS = {dtype: name for name, dtype in DTYPES.items()}
+_DEFAULT_LENGTH = 1024
+
+
+def load_tokenizer(job: Job) -> Any:
+    return transformers.AutoTokenizer.from_pretrained(job.model["folder"], trust_remote_code=False)
+
+
+def load_model(job: Job, default_weights: str) -> Any:
+    settings, folder = job.settings, job.model["folder"]
+    transformers.utils.logging.disable_progress_bar()
+    transformers.set_seed(settings.seed)
+    config = _load_config(job)
+    how = {
+        "dtype": DTYPES[settings.weights_precision or default_weights],
+        "attn_implementation": settings.attention,
+        "trust_remote_code": False,
+    }
+    quantization = getattr(settings, "quantization", "none")
+    devices = getattr(settings, "devices", 1)
+    if job.model.get("random_weights"):
+        if quantization != "none" or devices > 1:
+            raise Unsupported("`quantization` and `devices` need real weights, not random ones.")
+        with job.device:
+            return transformers.AutoModelForCausalLM.from_config(config, **how).eval()
+
+    placement: Any = {"": job.device}
+    if devices > 1:
+        placement = spread(config, [torch.device(job.device.type, i) for i in range(devices)])
+    model, loading = transformers.AutoModelForCausalLM.from_pretrained(
+        folder,
+        config=config,
+        device_map=placement,
+        output_loading_info=True,
+        **how,
+        **_quantization(quantization, DTYPES[settings.precision]),
+    )
+    # transformers would fill the gaps with random numbers, and only warn.
+    if missing := sorted(loading["missing_keys"]):
+        raise Failed(f"The model's files lack {len(missing)} weights, such as {missing[0]}.")
+    return model.eval()
+
+
+def spread(config: Any, devices: list[Any]) -> dict[str, Any]:
+    """Return a device map with an equal share of the layers on each device.
+
+    `device_map="auto"` would leave a model that fits on the first device there.
+    """
+    with torch.device("meta"):
+        skeleton = transformers.AutoModelForCausalLM.from_config(config)
+    count = config.num_hidden_layers
+    if count < len(devices):
+        raise Unsupported(f"A model of {count} layers cannot be spread over {len(devices)} devices.")
+    stack = next(
+        name
+        for name, module in skeleton.named_modules()
+        if isinstance(module, torch.nn.ModuleList) and len(module) == count
+    )
+    # The rest stays together, as the embedding and the head may share their weights.
+    rest = {
+        name: devices[0]
+        for name, module in skeleton.named_modules()
+        if not name.startswith(stack) and not any(module.children())
+    }
+    return rest | {f"{stack}.{i}": devices[i * len(devices) // count] for i in range(count)}
+
+
+def context_length(model: Any) -> int | None:
+    return getattr(model.config, "max_position_embeddings", None)
+
+
+def length_within_context(model: Any, asked: int | None, setting: str) -> int:
+    """Return the sequence length that a setting asks for, or its default."""
+    context = context_length(model)
+    if asked and context and asked > context:
+        raise Failed(f"`{setting}` is {asked}, but the model's context is {context} tokens.")
+    return asked or min(context or _DEFAULT_LENGTH, _DEFAULT_LENGTH)
+
+
+def check_vocabulary(model: Any, highest_token: int) -> None:
+    if highest_token >= (size := model.get_input_embeddings().num_embeddings):
+        raise Failed(f"The tokenizer gives token {highest_token}, but the model knows only {size}.")
+
+
+def arithmetic(job: Job, model: Any) -> AbstractContextManager[Any]:
+    """Return the context in which `model` computes in the precision of the settings."""
+    dtype = DTYPES[job.settings.precision]
+    return torch.autocast(job.device.type, dtype=dtype, enabled=model.dtype != dtype)
+
+
+@contextmanager
+def observing(job: Job, model: Any) -> Iterator[None]:
+    """Record what the forward passes within really do, and refuse it if it was not asked for."""
+    computed_in: list[torch.dtype] = []
+    hook = model.get_output_embeddings().register_forward_hook(
+        lambda _module, _inputs, logits: computed_in.append(logits.dtype)
+    )
+    try:
+        yield
+    finally:
+        hook.remove()
+    job.observed.update(
+        precision=_PRECISIONS[computed_in[-1]],
+        weights_precision=_PRECISIONS[model.dtype],
+        attention=model.config._attn_implementation,
+        quantization=_observed_quantization(model),
+        devices=len({parameter.device for parameter in model.parameters()}),
+        parameters=model.num_parameters(),
+    )
+    for setting in ("precision", "attention", "quantization", "devices"):
+        observed = job.observed[setting]
+        if (asked := getattr(job.settings, setting, observed)) != observed:
+            raise Unsupported(f"`{setting}` is {asked}, but the model ran with {observed}.")
+
+
+def _load_config(job: Job) -> Any:
+    changes = job.model.get("config", {})
+    load = transformers.AutoConfig.from_pretrained
+    original = load(job.model["folder"], trust_remote_code=False)
+    if not changes:
+        return original
+    for key in changes:
+        if not hasattr(original, key):
+            raise Failed(f"The model's config has no '{key}'. {suggest(key, original.to_dict())}")
+    # Built anew, so that whatever the config derives from these values follows them.
+    stored, _ = type(original).get_config_dict(job.model["folder"])
+    changes = {original.attribute_map.get(key, key): value for key, value in changes.items()}
+    if "num_hidden_layers" in changes:
+        stored.pop("layer_types", None)
+    return type(original).from_dict(stored | changes)
+
+
+def _quantization(kind: str, compute_dtype: torch.dtype) -> dict[str, Any]:
+    if kind == "none":
+        return {}
+    if kind == "int8":
+        return {"quantization_config": transformers.BitsAndBytesConfig(load_in_8bit=True)}
+    config = transformers.BitsAndBytesConfig(
+        load_in_4bit=True, bnb_4bit_quant_type=kind, bnb_4bit_compute_dtype=compute_dtype
+    )
+    return {"quantization_config": config}
+
+
+def _observed_quantization(model: Any) -> str:
+    for parameter in model.parameters():
+        if parameter.dtype == torch.int8:
+            return "int8"
+        if kind := getattr(parameter, "quant_type", None):
+            return str(kind)
+    return "none"

@@ -1,0 +1,69 @@
+"""`perplexity`: the text's tokens, scored in windows."""
+
+import math
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from accelrepro.worker import models
+from accelrepro.worker.job import Job, Result
+from accelrepro.worker.likelihood import Query, token_logprobs
+from accelrepro.worker.protocol import Failed
+from accelrepro.worker.stopwatch import WORK
+
+# Neighbouring tokens' losses are correlated, so intervals are taken over blocks of them.
+_BLOCK_TOKENS = 64
+
+
+def run(job: Job) -> Result:
+    settings, stopwatch = job.settings, job.stopwatch
+    with stopwatch.phase("loading"):
+        model = models.load_model(job, default_weights=settings.precision)
+        text = (job.data / "text.txt").read_bytes().decode()
+        tokens = models.load_tokenizer(job)(text, verbose=False)["input_ids"]
+    window = models.length_within_context(model, settings.window, "window")
+    stride = settings.stride or window
+    if stride > window:
+        raise Failed(f"`stride` is {stride}, and would skip text between windows of {window}.")
+    if len(tokens) < 2:
+        raise Failed("The text is shorter than two tokens, so there is nothing to predict.")
+    models.check_vocabulary(model, max(tokens))
+    job.observed.update(window=window, stride=stride)
+    queries = list(windows(tokens, window, stride))
+
+    with models.arithmetic(job, model):
+        with stopwatch.phase("warm_up"), models.observing(job, model):
+            token_logprobs(model, [Query(queries[0].tokens[:64], 1)], 1)
+        with stopwatch.phase(WORK):
+            scored = token_logprobs(
+                model, queries, settings.batch_size, lambda *n: job.progress(*n, "windows")
+            )
+
+    losses = -np.concatenate(scored)
+    blocks = np.split(losses, range(_BLOCK_TOKENS, len(losses), _BLOCK_TOKENS))
+    return Result(
+        metrics={
+            "perplexity": math.exp(losses.mean()),
+            "tokens": len(losses),
+            "tokens_per_s": len(losses) / stopwatch.seconds[WORK],
+        },
+        work={"scored_tokens": len(losses), "windows": len(queries)},
+        samples={
+            "loss_sums": [float(block.sum()) for block in blocks],
+            "token_counts": [len(block) for block in blocks],
+            "uniform_loss": math.log(model.config.vocab_size),
+        },
+    )
+
+
+def windows(tokens: Sequence[int], window: int, stride: int) -> Iterator[Query]:
+    """Score each token once, in the first window that has it and a token before it."""
+    scored_until = 0
+    for begin in range(0, len(tokens), stride):
+        end = min(begin + window, len(tokens))
+        start = max(scored_until - begin, 1)
+        if begin + start < end:
+            yield Query(tokens[begin:end], start)
+        if end == len(tokens):
+            return
+        scored_until = end

@@ -1,0 +1,1 @@
+"""The one training loop, the Trainer baseline, and what they share."""

@@ -1,0 +1,34 @@
+"""A training run's checkpoints. One counts only once its progress file exists."""
+
+import shutil
+from pathlib import Path
+from typing import Any
+
+from accelrepro.files import read_json, write_json
+
+_PROGRESS = "progress.json"
+
+
+class Checkpoints:
+    def __init__(self, root: Path) -> None:
+        self.root = root
+
+    def folder(self, step: int) -> Path:
+        return self.root / f"checkpoint-{step}"  # as the Trainer names its own
+
+    def latest(self) -> tuple[Path, dict[str, Any]] | None:
+        """Return the newest checkpoint whose files are all there, with its progress."""
+        found = [(marker.parent, read_json(marker)) for marker in self.root.glob(f"*/{_PROGRESS}")]
+        whole = [(folder, saved) for folder, saved in found if _sizes(folder) == saved["sizes"]]
+        return max(whole, key=lambda each: len(each[1]["history"]), default=None)
+
+    def commit(self, step: int, progress: dict[str, Any]) -> None:
+        folder = self.folder(step)
+        write_json(folder / _PROGRESS, {"format_version": 1, "sizes": _sizes(folder), **progress})
+        for older in self.root.iterdir():
+            if older != folder:
+                shutil.rmtree(older)
+
+
+def _sizes(folder: Path) -> dict[str, int]:
+    return {file.name: file.stat().st_size for file in folder.iterdir() if file.name != _PROGRESS}

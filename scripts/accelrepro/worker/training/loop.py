@@ -1,0 +1,98 @@
+"""The kit's training loop, under Accelerate."""
+
+import math
+from collections.abc import Iterator
+from contextlib import nullcontext
+from typing import Any
+
+import accelerate
+import torch
+import transformers
+
+from accelrepro.worker.job import Job
+from accelrepro.worker.likelihood import logits_only_at
+from accelrepro.worker.training.batches import IGNORED, Batch, pack, pad
+from accelrepro.worker.training.monitor import Monitor
+from accelrepro.worker.training.recipe import SCHEDULES, rows_per_update, warmup_steps
+from accelrepro.worker.training.rows import Rows
+
+
+def train(job: Job, model: Any, rows: Rows, monitor: Monitor) -> None:
+    settings = job.settings
+    mixed = settings.precision != "fp32" and model.dtype == torch.float32
+    accelerator = accelerate.Accelerator(
+        cpu=job.device.type == "cpu", mixed_precision=settings.precision if mixed else "no"
+    )
+    torch.set_num_threads(job.observed["threads"])  # Accelerate has its own idea on a CPU
+    optimizer = _optimizer(job, model)
+    scheduler = transformers.get_scheduler(
+        SCHEDULES[settings.schedule], optimizer, warmup_steps(job, monitor.steps), monitor.steps
+    )
+    parallel_model, optimizer = accelerator.prepare(model.train(), optimizer)
+    accelerator.register_for_checkpointing(scheduler)
+    transformers.set_seed(settings.seed + job.rank)  # each rank drops out units of its own
+    if monitor.resume_from:
+        accelerator.load_state(str(monitor.resume_from))
+
+    lay_out, ranks = pack if settings.packing else pad, accelerator.num_processes
+    monitor.start()
+    for update in _updates(len(rows), rows_per_update(job), settings.seed, monitor):
+        tokens = int(rows.lengths[update].sum())
+        targets = tokens - len(update)
+        share = update[job.rank :: ranks]
+        passes = math.ceil(len(update) / (ranks * settings.batch_size))
+        loss = torch.zeros((), device=job.device)
+        for number in range(passes):
+            chosen = share[number * settings.batch_size :][: settings.batch_size]
+            is_last = number == passes - 1
+            with nullcontext() if is_last else accelerator.no_sync(parallel_model):
+                # A rank that a short last batch leaves idle must still join in the averaging.
+                batch = lay_out(rows.take(chosen or update[:1]))
+                # Per token of the whole update, however it is divided among passes and ranks.
+                part = summed_loss(parallel_model, model, batch) * (bool(chosen) / targets)
+                accelerator.backward(part * ranks)  # DDP averages the ranks' gradients
+            loss += part.detach()
+        if settings.max_grad_norm:
+            accelerator.clip_grad_norm_(parallel_model.parameters(), settings.max_grad_norm)
+        learning_rate = scheduler.get_last_lr()[0]
+        optimizer.step()
+        if not accelerator.optimizer_step_was_skipped:
+            scheduler.step()
+        optimizer.zero_grad()
+        if monitor.after_update(loss, tokens, learning_rate):
+            accelerator.save_state(str(monitor.checkpoints.folder(monitor.step)))
+            monitor.saved()
+    monitor.finish()
+
+
+def summed_loss(forward: Any, model: Any, batch: Batch) -> torch.Tensor:
+    """Return the batch's cross-entropy, with logits only where there is a token to predict."""
+    next_tokens = torch.nn.functional.pad(batch["labels"][:, 1:], (0, 1), value=IGNORED).flatten()
+    positions = (next_tokens != IGNORED).nonzero().squeeze(1)
+    inputs = {name: tensor.to(model.device) for name, tensor in batch.items() if name != "labels"}
+    with logits_only_at(model, positions):
+        logits = forward(**inputs, use_cache=False).logits.squeeze(0)
+    targets = next_tokens[positions].to(logits.device)
+    return torch.nn.functional.cross_entropy(logits.float(), targets, reduction="sum")
+
+
+def _updates(row_count: int, size: int, seed: int, monitor: Monitor) -> Iterator[list[int]]:
+    """Yield the rows of each remaining update, in the very order that the Trainer takes them."""
+    per_epoch = math.ceil(row_count / size)
+    order: list[int] = []
+    for step in range(monitor.step, monitor.steps):
+        epoch, place = divmod(step, per_epoch)
+        if place == 0 or not order:
+            shuffler = torch.Generator().manual_seed(seed + epoch)
+            order = torch.randperm(row_count, generator=shuffler).tolist()
+        yield order[place * size : (place + 1) * size]
+
+
+def _optimizer(job: Job, model: Any) -> torch.optim.Optimizer:
+    matrices = [parameter for parameter in model.parameters() if parameter.dim() > 1]
+    biases_and_norms = [parameter for parameter in model.parameters() if parameter.dim() <= 1]
+    groups = [
+        {"params": matrices, "weight_decay": job.settings.weight_decay},
+        {"params": biases_and_norms, "weight_decay": 0.0},
+    ]
+    return torch.optim.AdamW(groups, lr=job.settings.learning_rate, fused=True)

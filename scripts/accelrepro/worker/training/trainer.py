@@ -1,0 +1,81 @@
+"""The `Trainer` of transformers as people use it, under the kit's timer."""
+
+from typing import Any
+
+import torch
+import transformers
+
+from accelrepro.worker.job import Job
+from accelrepro.worker.training.batches import pad
+from accelrepro.worker.training.monitor import Monitor
+from accelrepro.worker.training.recipe import SCHEDULES, rows_per_update, warmup_steps
+from accelrepro.worker.training.rows import Rows
+
+
+class _OneDeviceArguments(transformers.TrainingArguments):
+    @property
+    def n_gpu(self) -> int:
+        # Seeing several, the Trainer would quietly use them all, and multiply the batch.
+        return min(int(super().n_gpu), 1)
+
+
+class _Reporter(transformers.TrainerCallback):
+    def __init__(self, monitor: Monitor) -> None:
+        self._monitor = monitor
+        self._learning_rate = 0.0
+        self.losses: list[torch.Tensor] = []
+        self.tokens: list[torch.Tensor] = []
+
+    def on_train_begin(self, *_: Any, **__: Any) -> None:
+        self._monitor.start()
+
+    def on_step_begin(self, *_: Any, lr_scheduler: Any, **__: Any) -> None:
+        self._learning_rate = lr_scheduler.get_last_lr()[0]
+        self.losses, self.tokens = [], []
+
+    def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        loss, tokens = torch.stack(self.losses).sum(), int(torch.stack(self.tokens).sum())
+        control.should_save = self._monitor.after_update(loss, tokens, self._learning_rate)
+
+    def on_save(self, *_: Any, **__: Any) -> None:
+        self._monitor.saved()
+
+    def on_train_end(self, *_: Any, **__: Any) -> None:
+        self._monitor.finish()
+
+
+def train(job: Job, model: Any, rows: Rows, monitor: Monitor) -> None:
+    settings, reporter = job.settings, _Reporter(monitor)
+
+    class ReportingTrainer(transformers.Trainer):
+        def training_step(self, model: Any, inputs: Any, *args: Any, **kwargs: Any) -> Any:
+            reporter.tokens.append(inputs["attention_mask"].sum())
+            reporter.losses.append(super().training_step(model, inputs, *args, **kwargs))
+            return reporter.losses[-1]
+
+    arguments = _OneDeviceArguments(
+        output_dir=str(monitor.checkpoints.root),
+        per_device_train_batch_size=settings.batch_size,
+        gradient_accumulation_steps=rows_per_update(job) // settings.batch_size,
+        max_steps=monitor.steps,
+        learning_rate=settings.learning_rate,
+        weight_decay=settings.weight_decay,
+        max_grad_norm=settings.max_grad_norm,
+        lr_scheduler_type=SCHEDULES[settings.schedule],
+        warmup_steps=warmup_steps(job, monitor.steps),
+        bf16=settings.precision == "bf16",
+        fp16=settings.precision == "fp16",
+        seed=settings.seed,
+        data_seed=settings.seed,
+        use_cpu=job.device.type == "cpu",
+        remove_unused_columns=False,
+        # The monitor evaluates, logs and decides when to save, off the clock.
+        save_strategy="no",
+        logging_strategy="no",
+        report_to="none",
+        disable_tqdm=True,
+    )
+    trainer = ReportingTrainer(
+        model=model, args=arguments, train_dataset=rows, data_collator=pad, callbacks=[reporter]
+    )
+    trainer.train(resume_from_checkpoint=str(monitor.resume_from) if monitor.resume_from else None)

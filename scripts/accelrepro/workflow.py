@@ -1,0 +1,127 @@
+"""The plan as the rules see it: which files each job needs, and the command that makes it."""
+
+import re
+import shlex
+import sys
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from accelrepro import layout
+from accelrepro.errors import UserError, plain_errors
+from accelrepro.files import lock, read_json
+from accelrepro.plan.config import load_config
+from accelrepro.plan.planner import draft, make_plan
+from accelrepro.plan.schema import Input, Plan, Run
+from accelrepro.plan.tasks import TASKS
+from accelrepro.records import read_record
+from accelrepro.report.overview import overview
+from accelrepro.terminal import say
+
+# A timed run takes all of the machine's slots and any other job one, whatever `--cores` says.
+SLOTS = 100
+_GONE_WRONG = ("failed", "out_of_memory", "timed_out")
+
+
+class Jobs:
+    def __init__(self, plan: Plan, plan_file: Path) -> None:
+        self._plan, self.plan_file = plan, plan_file
+        # Fixed now: a run's inputs must not vanish when it finishes.
+        self._pending = {key for key, run in plan.runs.items() if run.is_pending}
+        self._places = {key: place for place, key in enumerate(plan.runs)}
+        self.cache = plan.config.cache.as_posix()
+        variables = [f"{name}={value}" for name, value in layout.python_environment().items()]
+        self.command = ["env", *variables, sys.executable, "-m", "accelrepro.jobs"]
+
+    @classmethod
+    def for_workflow(cls, workflow: Any, overrides: Mapping[str, Any]) -> "Jobs":
+        if not workflow.is_main_process:  # a cluster job: the names must be the submitter's
+            return cls(Plan.read(layout.PLAN), layout.PLAN)
+        with plain_errors():
+            config = load_config(overrides, sys.argv)
+            is_dry = workflow.output_settings.dryrun or _only_looks(sys.argv)
+            if not is_dry:
+                lock(layout.SCRATCH / "locks" / "workflow", _refuse_second_invocation)
+            plan = make_plan(config, may_use_network=not is_dry)
+            jobs = cls(plan, draft(plan))
+            jobs._announce(is_dry)
+            if config.strict and not is_dry and jobs._gone_wrong() and layout.PLAN.exists():
+                layout.PLAN.touch()  # with no job at all, Snakemake would exit with success
+        return jobs
+
+    def runs_of_stage(self, stage: str) -> str:
+        """Return a pattern for the `run` wildcard of that stage's rule."""
+        keys = (key for key, run in self._plan.runs.items() if TASKS[run.task].stage == stage)
+        return "|".join(map(re.escape, keys)) or "(?!)"
+
+    def downloads(self, _: Any) -> list[Path]:
+        return _manifests(each for run in self._pending_runs() for each in self._plan.inputs_of(run))
+
+    def preparations(self, _: Any) -> list[Path]:
+        keys = dict.fromkeys(run.preparation for run in self._pending_runs())
+        return [self._plan.preparations[key].manifest for key in keys]
+
+    def sources_of_preparation(self, wildcards: Any) -> list[Path]:
+        # Local files need no mention: their checksums are in the preparation's name.
+        return _manifests(self._plan.preparations[wildcards.preparation].inputs.values())
+
+    def needs_of_run(self, wildcards: Any) -> list[Path]:
+        # A finished run has no inputs, or Snakemake would redo it when one is fetched again.
+        if wildcards.run not in self._pending:
+            return []
+        run = self._plan.runs[wildcards.run]
+        makers = [self._plan.runs[run.model.made_by].record] if run.model.made_by else []
+        prepared = self._plan.preparations[run.preparation].manifest
+        return [prepared, *_manifests([run.model]), *makers, layout.SCRATCH / "ready"]
+
+    def priority_of_run(self, wildcards: Any) -> int:
+        """Order the runs repeat by repeat, so that a drifting machine slows all variants alike."""
+        repeats_after = self._plan.config.repeat_count - self._plan.runs[wildcards.run].repeat
+        return (repeats_after + 1) * len(self._places) - self._places[wildcards.run]
+
+    def records(self, _: Any) -> list[Path]:
+        return [run.record for run in self._plan.runs.values() if not run.skip_reason]
+
+    def conclude(self) -> None:
+        """Show the outcome, if the report is up to date."""
+        pdf = layout.REPORTS / "summary.pdf"
+        sources = [layout.PLAN, self.plan_file, *self.records(None)]
+        if not all(path.exists() for path in [pdf, *sources]):
+            return
+        if max(path.stat().st_mtime for path in sources) > pdf.stat().st_mtime:
+            return
+        print(f"\n{overview(read_json(layout.SUMMARY))}\n", file=sys.stderr)
+        say(f"the report is {pdf}, and {pdf.with_suffix('.md')}")
+        with plain_errors():
+            if self._plan.config.strict and (labels := self._gone_wrong()):
+                raise UserError(f"`strict` is set, and these went wrong: {', '.join(labels)}.")
+
+    def _pending_runs(self) -> list[Run]:
+        return [run for key, run in self._plan.runs.items() if key in self._pending]
+
+    def _gone_wrong(self) -> list[str]:
+        finished = (run for run in self._plan.runs.values() if run.record.exists())
+        return [run.label for run in finished if read_record(run.record).status in _GONE_WRONG]
+
+    def _announce(self, is_dry: bool) -> None:
+        plan = self._plan
+        say(f"{len(self._pending)} of {len(plan.runs)} runs to do on {plan.machine} ({plan.accelerator})")
+        for run in plan.runs.values():
+            if run.skip_reason and run.repeat == 1:
+                say(f"  {run.label}: skipped. {run.skip_reason}")
+            elif is_dry and run.is_pending:
+                say(f"  {run.label}: {shlex.quote(str(run.record))}")
+
+
+def _manifests(sources: Iterable[Input]) -> list[Path]:
+    return list(dict.fromkeys(each.download.manifest for each in sources if each.download))
+
+
+def _only_looks(command_line: list[str]) -> bool:
+    """Say whether Snakemake was asked only to describe the workflow; it tells no Snakefile."""
+    describing = ("--dag", "--rulegraph", "--filegraph", "--d3dag", "--lint", "--list", "--summary")
+    return any(word.startswith(describing) or word in ("-l", "-S") for word in command_line)
+
+
+def _refuse_second_invocation() -> None:
+    raise UserError("the workflow is already running in this folder. Wait for it, or stop it.")
