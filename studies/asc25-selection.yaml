@@ -20,14 +20,14 @@ experiments:
       random_weights: true
       config: {n_layer: 2, n_embd: 64, n_head: 2}
     data: sample/sentences.txt
-    epochs: 2
+    epochs: 1
     batch_size: 16
-    learning_rate: 3e-3
+    learning_rate: 6e-3
     weight_decay: 1e-4
     schedule: cosine
     warmup_ratio: 0.05
     held_out: 0.1
-    eval_every: 12
+    eval_every: 9
     variants:
       baseline: {loop: trainer}
       accelerate: {loop: accelerate}

@@ -66,7 +66,9 @@ def main(job: str, plan: str, *key: str) -> None:
             if not error.strerror:
                 raise
             place = f"{error.filename}: " if error.filename else ""
-            raise UserError(f"{place}{error.strerror}. Mend that, and run the same command.") from None
+            raise UserError(
+                f"{place}{error.strerror}. Mend that, and run the same command."
+            ) from None
 
 
 _JOBS: dict[str, Callable[..., None]] = {

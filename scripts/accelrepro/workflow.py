@@ -55,7 +55,9 @@ class Jobs:
         return "|".join(map(re.escape, keys)) or "(?!)"
 
     def downloads(self, _: Any) -> list[Path]:
-        return _manifests(each for run in self._pending_runs() for each in self._plan.inputs_of(run))
+        return _manifests(
+            each for run in self._pending_runs() for each in self._plan.inputs_of(run)
+        )
 
     def preparations(self, _: Any) -> list[Path]:
         keys = dict.fromkeys(run.preparation for run in self._pending_runs())
@@ -105,7 +107,9 @@ class Jobs:
 
     def _announce(self, is_dry: bool) -> None:
         plan = self._plan
-        say(f"{len(self._pending)} of {len(plan.runs)} runs to do on {plan.machine} ({plan.accelerator})")
+        say(
+            f"{len(self._pending)} of {len(plan.runs)} runs to do on {plan.machine} ({plan.accelerator})"
+        )
         for run in plan.runs.values():
             if run.skip_reason and run.repeat == 1:
                 say(f"  {run.label}: skipped. {run.skip_reason}")

@@ -42,7 +42,11 @@ def separator_after(prompt: str) -> str:
 
 
 def build_prompt(
-    question: "Question", examples: Sequence["Question"], template: str, preamble: str, by_text: bool
+    question: "Question",
+    examples: Sequence["Question"],
+    template: str,
+    preamble: str,
+    by_text: bool,
 ) -> str:
     solved = []
     for example in examples:

@@ -139,7 +139,10 @@ class _StudyPlanner:
 
     def _inputs(self, experiment: Experiment) -> dict[str, Input]:
         inputs = {}
-        for role, source in (("data", experiment.keys.data), ("examples", experiment.keys.examples)):
+        for role, source in (
+            ("data", experiment.keys.data),
+            ("examples", experiment.keys.examples),
+        ):
             if source:
                 with self._at(experiment, role):
                     by_line = experiment.task.prepared_format == "tokens"
@@ -151,7 +154,9 @@ class _StudyPlanner:
                 inputs["tokenizer"] = self._resolver.model(origin.keys.model, tokenizer_only=True)
         return inputs
 
-    def _preparation(self, experiment: Experiment, variant: Variant, inputs: dict[str, Input]) -> str:
+    def _preparation(
+        self, experiment: Experiment, variant: Variant, inputs: dict[str, Input]
+    ) -> str:
         task, options = experiment.task, variant.settings.preparation()
         identities = {role: source.identity for role, source in inputs.items()}
         name = digest([experiment.keys.task, task.method_version, identities, options])[:12]

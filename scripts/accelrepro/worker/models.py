@@ -64,7 +64,9 @@ def spread(config: Any, devices: list[Any]) -> dict[str, Any]:
         skeleton = transformers.AutoModelForCausalLM.from_config(config)
     count = config.num_hidden_layers
     if count < len(devices):
-        raise Unsupported(f"A model of {count} layers cannot be spread over {len(devices)} devices.")
+        raise Unsupported(
+            f"A model of {count} layers cannot be spread over {len(devices)} devices."
+        )
     stack = next(
         name
         for name, module in skeleton.named_modules()

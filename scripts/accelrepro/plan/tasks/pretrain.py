@@ -23,6 +23,9 @@ class PretrainSettings(Settings):
     packing: bool = Field(
         False, description="Lay a batch's rows end to end, with no attention across them"
     )
+    skip_unused_logits: bool = Field(
+        False, description="Compute logits only where there is a token to predict"
+    )
     epochs: PositiveInt = Field(1, description="Passes over the training rows")
     steps: PositiveInt | None = Field(None, description="Updates to make, in place of `epochs`")
     learning_rate: PositiveFloat = Field(2.5e-4, description="AdamW's peak learning rate")
@@ -46,8 +49,12 @@ class PretrainSettings(Settings):
 
     @model_validator(mode="after")
     def _combination(self) -> "PretrainSettings":
-        if self.loop == "trainer" and (self.packing or self.processes > 1):
-            raise ValueError("`packing` and `processes` need `loop: accelerate`.")
+        if self.loop == "trainer" and (
+            self.packing or self.skip_unused_logits or self.processes > 1
+        ):
+            raise ValueError(
+                "`packing`, `skip_unused_logits` and `processes` need `loop: accelerate`."
+            )
         if self.weights_precision == "fp16":
             raise ValueError("fp16 weights cannot be trained. Remove `weights_precision`.")
         rows_at_once = self.batch_size * self.processes

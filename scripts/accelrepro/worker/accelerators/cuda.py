@@ -10,7 +10,9 @@ class Cuda(Accelerator):
 
     def device_count(self) -> int:
         # AMD's and Hygon's builds of torch answer to `cuda` too.
-        return torch.cuda.device_count() if torch.cuda.is_available() and not torch.version.hip else 0
+        return (
+            torch.cuda.device_count() if torch.cuda.is_available() and not torch.version.hip else 0
+        )
 
     def device_name(self) -> str:
         return torch.cuda.get_device_name()

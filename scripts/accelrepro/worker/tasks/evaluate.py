@@ -37,7 +37,8 @@ def run(job: Job) -> Result:
     write_json_lines(job.output / "predictions.jsonl", predictions)
     return Result(
         metrics={
-            "accuracy": sum(each["predicted"] == each["answer"] for each in predictions) / len(items),
+            "accuracy": sum(each["predicted"] == each["answer"] for each in predictions)
+            / len(items),
             "items": len(items),
             "items_per_s": len(items) / stopwatch.seconds[WORK],
             "unanswered": sum(each["predicted"] is None for each in predictions),

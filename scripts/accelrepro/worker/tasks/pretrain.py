@@ -69,6 +69,6 @@ def _warm_up(job: Job, model: Any, rows: Rows) -> None:
     with models.arithmetic(job, model), models.observing(job, model):
         if job.settings.packing:
             check_packing(model)
-        loss = summed_loss(model, model, batch)
+        loss = summed_loss(model, model, batch, job.settings.skip_unused_logits)
     loss.backward()
     model.zero_grad()

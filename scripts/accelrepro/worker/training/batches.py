@@ -33,7 +33,9 @@ def pack(rows: Sequence[Row]) -> Batch:
     Positions start again with each row. From that, transformers keeps attention within a row.
     """
     total, longest = sum(map(len, rows)), max(map(len, rows))
-    lines: list[list[Row]] = [[] for _ in range(math.ceil(total / max(longest, _PACKED_LINE_TOKENS)))]
+    lines: list[list[Row]] = [
+        [] for _ in range(math.ceil(total / max(longest, _PACKED_LINE_TOKENS)))
+    ]
     filled = [0] * len(lines)
     for row in sorted(rows, key=len, reverse=True):
         emptiest = filled.index(min(filled))

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import accelerate
@@ -48,8 +48,9 @@ def train(job: Job, model: Any, rows: Rows, monitor: Monitor) -> None:
             with nullcontext() if is_last else accelerator.no_sync(parallel_model):
                 # A rank that a short last batch leaves idle must still join in the averaging.
                 batch = lay_out(rows.take(chosen or update[:1]))
+                summed = summed_loss(parallel_model, model, batch, settings.skip_unused_logits)
                 # Per token of the whole update, however it is divided among passes and ranks.
-                part = summed_loss(parallel_model, model, batch) * (bool(chosen) / targets)
+                part = summed * (bool(chosen) / targets)
                 accelerator.backward(part * ranks)  # DDP averages the ranks' gradients
             loss += part.detach()
         if settings.max_grad_norm:
@@ -65,15 +66,17 @@ def train(job: Job, model: Any, rows: Rows, monitor: Monitor) -> None:
     monitor.finish()
 
 
-def summed_loss(forward: Any, model: Any, batch: Batch) -> torch.Tensor:
-    """Return the batch's cross-entropy, with logits only where there is a token to predict."""
-    next_tokens = torch.nn.functional.pad(batch["labels"][:, 1:], (0, 1), value=IGNORED).flatten()
-    positions = (next_tokens != IGNORED).nonzero().squeeze(1)
+def summed_loss(forward: Any, model: Any, batch: Batch, skip_unused_logits: bool) -> torch.Tensor:
+    """Return the batch's cross-entropy, summed over its tokens. `forward` may wrap `model`."""
+    targets = torch.nn.functional.pad(batch["labels"][:, 1:], (0, 1), value=IGNORED).flatten()
+    head: AbstractContextManager[None] = nullcontext()
+    if skip_unused_logits:
+        positions = (targets != IGNORED).nonzero().squeeze(1)
+        head, targets = logits_only_at(model, positions), targets[positions]
     inputs = {name: tensor.to(model.device) for name, tensor in batch.items() if name != "labels"}
-    with logits_only_at(model, positions):
-        logits = forward(**inputs, use_cache=False).logits.squeeze(0)
-    targets = next_tokens[positions].to(logits.device)
-    return torch.nn.functional.cross_entropy(logits.float(), targets, reduction="sum")
+    with head:
+        logits = forward(**inputs, use_cache=False).logits.flatten(0, 1).float()
+    return torch.nn.functional.cross_entropy(logits, targets.to(logits.device), reduction="sum")
 
 
 def _updates(row_count: int, size: int, seed: int, monitor: Monitor) -> Iterator[list[int]]:

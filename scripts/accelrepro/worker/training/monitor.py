@@ -36,7 +36,10 @@ class Monitor:
         self.resume_from: Path | None = None
         if latest := self.checkpoints.latest():
             self.resume_from, progress = latest
-            self.history, self.initial_loss_sums = progress["history"], progress["initial_loss_sums"]
+            self.history, self.initial_loss_sums = (
+                progress["history"],
+                progress["initial_loss_sums"],
+            )
             job.stopwatch.add(progress["stopwatch"])
             job.observed["resumed_at_step"] = self.step
 
@@ -64,7 +67,9 @@ class Monitor:
         """Take this rank's share of the update's mean loss, and the whole update's tokens."""
         # Reading the loss now would stall the device at every update.
         self._unread_losses.append(loss.detach())
-        self.history.append({"step": self.step + 1, "tokens": tokens, "learning_rate": learning_rate})
+        self.history.append(
+            {"step": self.step + 1, "tokens": tokens, "learning_rate": learning_rate}
+        )
         if self.step % self._eval_every == 0 or self.step == self.steps:
             self._evaluate()
         latest = next(entry for entry in reversed(self.history) if "eval_loss" in entry)
@@ -125,7 +130,10 @@ class Monitor:
         job, ranks, rows = self._job, self._ranks, self._held_out
         with job.stopwatch.phase("quality"), models.arithmetic(job, self._model):
             self._read_losses()
-            mine = [Query(row.tolist(), 1) for row in rows.take(range(len(rows))[ranks.mine :: ranks.count])]
+            mine = [
+                Query(row.tolist(), 1)
+                for row in rows.take(range(len(rows))[ranks.mine :: ranks.count])
+            ]
             self._model.eval()
             scored = token_logprobs(self._model, mine, job.settings.batch_size)
             self._model.train()

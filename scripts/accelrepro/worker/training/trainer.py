@@ -6,7 +6,7 @@ import torch
 import transformers
 
 from accelrepro.worker.job import Job
-from accelrepro.worker.training.batches import pad
+from accelrepro.worker.training.batches import IGNORED, Batch, pad
 from accelrepro.worker.training.monitor import Monitor
 from accelrepro.worker.training.recipe import SCHEDULES, rows_per_update, warmup_steps
 from accelrepro.worker.training.rows import Rows
@@ -23,19 +23,26 @@ class _Reporter(transformers.TrainerCallback):
     def __init__(self, monitor: Monitor) -> None:
         self._monitor = monitor
         self._learning_rate = 0.0
-        self.losses: list[torch.Tensor] = []
-        self.tokens: list[torch.Tensor] = []
+        self._passes: list[torch.Tensor] = []
+
+    def note_pass(self, inputs: Batch, loss: torch.Tensor, divisor: torch.Tensor | None) -> None:
+        """Undo the Trainer's division: for some models it counts tokens that nothing predicts."""
+        targets = (inputs["labels"][:, 1:] != IGNORED).sum()
+        summed = loss * (targets if divisor is None else divisor)
+        self._passes.append(torch.stack([summed, targets, inputs["attention_mask"].sum()]))
 
     def on_train_begin(self, *_: Any, **__: Any) -> None:
         self._monitor.start()
 
     def on_step_begin(self, *_: Any, lr_scheduler: Any, **__: Any) -> None:
         self._learning_rate = lr_scheduler.get_last_lr()[0]
-        self.losses, self.tokens = [], []
+        self._passes.clear()
 
     def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
-        loss, tokens = torch.stack(self.losses).sum(), int(torch.stack(self.tokens).sum())
-        control.should_save = self._monitor.after_update(loss, tokens, self._learning_rate)
+        summed, targets, tokens = torch.stack(self._passes).sum(0)
+        control.should_save = self._monitor.after_update(
+            summed / targets, int(tokens), self._learning_rate
+        )
 
     def on_save(self, *_: Any, **__: Any) -> None:
         self._monitor.saved()
@@ -48,10 +55,10 @@ def train(job: Job, model: Any, rows: Rows, monitor: Monitor) -> None:
     settings, reporter = job.settings, _Reporter(monitor)
 
     class ReportingTrainer(transformers.Trainer):
-        def training_step(self, model: Any, inputs: Any, *args: Any, **kwargs: Any) -> Any:
-            reporter.tokens.append(inputs["attention_mask"].sum())
-            reporter.losses.append(super().training_step(model, inputs, *args, **kwargs))
-            return reporter.losses[-1]
+        def compute_loss(self, model: Any, inputs: Batch, **options: Any) -> Any:
+            loss = super().compute_loss(model, inputs, **options)
+            reporter.note_pass(inputs, loss.detach(), options.get("num_items_in_batch"))
+            return loss
 
     arguments = _OneDeviceArguments(
         output_dir=str(monitor.checkpoints.root),

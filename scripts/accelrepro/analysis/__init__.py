@@ -1,0 +1,1 @@
+"""Statistics, quality verdicts and the referee: pure functions over run records."""

@@ -1,0 +1,45 @@
+"""What a list of multiple-choice predictions amounts to."""
+
+from collections import Counter
+from collections.abc import Sequence
+from statistics import fmean
+from typing import Any
+
+from accelrepro.analysis.statistics import Estimate, proportion
+
+Predictions = Sequence[dict[str, Any]]
+
+_NEARLY_ALL = 0.9
+_ENOUGH_ANSWERS = 10
+
+
+def is_right(prediction: dict[str, Any]) -> bool:
+    return bool(prediction["predicted"] == prediction["answer"])
+
+
+def accuracy(predictions: Predictions) -> Estimate:
+    return proportion(sum(map(is_right, predictions)), len(predictions))
+
+
+def by_subject(predictions: Predictions) -> dict[str, Predictions]:
+    groups: dict[str, list[dict[str, Any]]] = {}
+    for prediction in predictions:
+        groups.setdefault(prediction["subject"], []).append(prediction)
+    return dict(sorted(groups.items()))
+
+
+def chance(predictions: Predictions) -> float:
+    return fmean(1 / len(prediction["logprobs"]) for prediction in predictions)
+
+
+def beats_chance(predictions: Predictions) -> bool:
+    return (accuracy(predictions).low or 0) > chance(predictions)
+
+
+def constant_answer(predictions: Predictions) -> tuple[int, int, int] | None:
+    """If nearly all answers are one choice, return it, its count, and the count of answers."""
+    answers = Counter(each["predicted"] for each in predictions if each["predicted"] is not None)
+    if answers.total() < _ENOUGH_ANSWERS:
+        return None
+    choice, count = answers.most_common(1)[0]
+    return (choice, count, answers.total()) if count >= _NEARLY_ALL * answers.total() else None

@@ -1,0 +1,46 @@
+"""Reads the plan's run folders: the only part of the analysis that touches the disk."""
+
+from pathlib import Path
+from typing import Any
+
+from accelrepro.analysis.results import Results
+from accelrepro.errors import UserError
+from accelrepro.files import read_json_lines
+from accelrepro.plan.schema import Plan, Run
+from accelrepro.records import Record, read_record
+
+
+def load_results(plan: Plan) -> dict[str, Results]:
+    """Return each variant's results, under the key of its first run."""
+    variants = (v for study in plan.studies for each in study.experiments for v in each.variants)
+    return {v.runs[0]: _results([plan.runs[key] for key in v.runs]) for v in variants}
+
+
+def _results(runs: list[Run]) -> Results:
+    records = [
+        Record(status="skipped", reason=run.skip_reason)
+        if run.skip_reason
+        else read_record(run.record)
+        for run in runs
+    ]
+    folder, metrics = runs[0].folder, records[0].metrics
+    return Results(
+        records,
+        predictions=_lines(folder / "predictions.jsonl", metrics.get("items")),
+        history=_lines(folder / "metrics.jsonl", metrics.get("steps")),
+    )
+
+
+def _lines(path: Path, at_least: float | None) -> list[dict[str, Any]]:
+    if not at_least:
+        return []
+    try:
+        lines = read_json_lines(path)
+    except (FileNotFoundError, ValueError):
+        lines = []
+    if len(lines) < at_least:
+        raise UserError(
+            f"{path} is missing or cut short. Restore it, or delete {path.parent} to measure "
+            "that run again."
+        )
+    return lines

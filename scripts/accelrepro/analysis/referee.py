@@ -1,0 +1,132 @@
+"""What a careful reader would object to in a row. Each check returns its objection, or None."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from statistics import fmean, stdev
+from typing import Any
+
+from accelrepro.analysis import accuracy
+from accelrepro.analysis.results import Results
+from accelrepro.analysis.summary import Flag
+from accelrepro.data.prompts import LETTERS
+
+_NOISY_ABOVE = 0.10  # standard deviation of the repeats' times, over their mean
+_UNEQUAL_ABOVE = 0.02
+_WHAT_SETS_SPEED = ("accelerator", "device", "cpu", "cores")
+
+
+@dataclass(frozen=True)
+class Case:
+    results: Results
+    baseline: Results
+    changes: dict[str, Any]  # from the rung below
+    on_sample_data: bool
+
+
+def flags_of(case: Case) -> list[Flag]:
+    objections = ((code, check(case)) for code, check in CHECKS.items())
+    return [Flag(code=code, text=text) for code, text in objections if text]
+
+
+def on_same_hardware(*results: Results) -> bool:
+    records = (record for each in results for record in each.records)
+    return len({tuple(map(record.hardware.get, _WHAT_SETS_SPEED)) for record in records}) == 1
+
+
+def _chance(case: Case) -> str | None:
+    predictions = case.results.predictions
+    if not predictions or accuracy.beats_chance(predictions):
+        return None
+    return f"The accuracy is not clearly above chance, which is {accuracy.chance(predictions):.0%}."
+
+
+def _constant_answer(case: Case) -> str | None:
+    if not (constant := accuracy.constant_answer(case.results.predictions)):
+        return None
+    choice, count, answers = constant
+    return f"{count} of its {answers} answers are {LETTERS[choice]}."
+
+
+def _unanswered(case: Case) -> str | None:
+    metrics = case.results.first.metrics
+    if not metrics.get("unanswered"):
+        return None
+    return (
+        f"No answer was found in {metrics['unanswered']} of {metrics['items']} outputs; "
+        "they count as wrong."
+    )
+
+
+def _overlap(case: Case) -> str | None:
+    record = case.results.first
+    if count := record.samples.get("held_out_in_training"):
+        total = len(record.samples["token_counts"])
+        return f"{count:,} of the {total:,} held-out rows also occur among the training rows."
+    if count := record.data.get("among_examples"):
+        return f"{count:,} of the questions are shown, solved, among their own examples."
+    return None
+
+
+def _unequal_work(case: Case) -> str | None:
+    own, baseline = case.results.first.work, case.baseline.first.work
+    unequal = [
+        f"{own[name]:,} {name.replace('_', ' ')} against {amount:,}"
+        for name, amount in baseline.items()
+        if abs(own.get(name, amount) - amount) > _UNEQUAL_ABOVE * amount
+    ]
+    return f"It did other work than the baseline: {', '.join(unequal)}." if unequal else None
+
+
+def _confounded(case: Case) -> str | None:
+    if len(case.changes) < 2:
+        return None
+    return f"It changes {', '.join(case.changes)} at once, so none of them can take the credit."
+
+
+def _noisy(case: Case) -> str | None:
+    times = case.results.values("time_s")
+    if len(times) < 2 or stdev(times) <= _NOISY_ABOVE * fmean(times):
+        return None
+    return f"Its repeats took from {min(times):.3g} to {max(times):.3g} s."
+
+
+def _drift(case: Case) -> str | None:
+    if not on_same_hardware(case.results, case.baseline):
+        return (
+            "Its runs and the baseline's were not all on the same hardware, so it has no speed-up."
+        )
+    records = [*case.baseline.records, *case.results.records]
+    versions: dict[str, set[str | None]] = {}
+    for record in records:
+        checksums = {f"the {role}": each["sha256"] for role, each in record.inputs.items()}
+        known = {**record.packages, **checksums, "accelrepro's code": record.kit.get("code_digest")}
+        for name, version in known.items():
+            versions.setdefault(name, set()).add(version)
+    differing = ", ".join(name for name, seen in versions.items() if len(seen) > 1)
+    return differing and f"Its runs and the baseline's differ in {differing}."
+
+
+def _emulated(case: Case) -> str | None:
+    if not case.results.first.observed.get("emulated"):
+        return None
+    return "The device only emulates this precision, so the time says nothing of its speed."
+
+
+def _sample_data(case: Case) -> str | None:
+    if not case.on_sample_data:
+        return None
+    return "The data is the kit's small, model-written sample; real data may behave otherwise."
+
+
+CHECKS: dict[str, Callable[[Case], str | None]] = {
+    "chance": _chance,
+    "constant_answer": _constant_answer,
+    "unanswered": _unanswered,
+    "overlap": _overlap,
+    "unequal_work": _unequal_work,
+    "confounded": _confounded,
+    "noisy": _noisy,
+    "drift": _drift,
+    "emulated": _emulated,
+    "sample_data": _sample_data,
+}

@@ -1,0 +1,30 @@
+"""What the runs of one variant left behind."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from accelrepro.records import Record
+
+
+@dataclass(frozen=True)
+class Results:
+    """A record for each repeat, and the detailed output of the first.
+
+    Repeats share their seed: they measure the noise in time, not in quality.
+    """
+
+    records: list[Record]
+    predictions: list[dict[str, Any]] = field(default_factory=list)
+    history: list[dict[str, Any]] = field(default_factory=list)
+
+    @property
+    def first(self) -> Record:
+        return self.records[0]
+
+    @property
+    def is_ok(self) -> bool:
+        return all(record.status == "ok" for record in self.records)
+
+    def values(self, metric: str) -> list[float]:
+        values = (record.metrics.get(metric) for record in self.records)
+        return [value for value in values if value is not None]

@@ -1,0 +1,70 @@
+"""Estimates with their 95% intervals. docs/method.md gives the reason for each."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import ArrayLike
+from pydantic import BaseModel
+from scipy import stats
+
+REPEATS_FOR_AN_INTERVAL = 3
+_Z = float(stats.norm.ppf(0.975))
+
+
+class Estimate(BaseModel):
+    value: float | None = None
+    low: float | None = None
+    high: float | None = None
+
+    def exp(self) -> "Estimate":
+        known = self.model_dump(exclude_none=True)
+        return Estimate(**{name: math.exp(number) for name, number in known.items()})
+
+
+def geometric_mean(values: Sequence[float]) -> float:
+    return values[0] if len(values) == 1 else float(stats.gmean(values))
+
+
+def speedup(baseline_s: Sequence[float], variant_s: Sequence[float]) -> Estimate:
+    """Return the ratio of geometric mean times, with Welch's t-interval on their logarithms."""
+    logs = [np.log(baseline_s), np.log(variant_s)]
+    difference = float(logs[0].mean() - logs[1].mean())
+    if min(map(len, logs)) < REPEATS_FOR_AN_INTERVAL:
+        return Estimate(value=difference).exp()
+    variances = [each.var(ddof=1) / len(each) for each in logs]
+    weights = sum(v**2 / (len(each) - 1) for v, each in zip(variances, logs, strict=True))
+    freedom = sum(variances) ** 2 / weights if weights else 1
+    return _t_interval(difference, math.sqrt(sum(variances)), freedom).exp()
+
+
+def proportion(count: int, total: int) -> Estimate:
+    """Return a share with Wilson's interval."""
+    interval = stats.binomtest(count, total).proportion_ci(method="wilson")
+    return Estimate(value=count / total, low=interval.low, high=interval.high)
+
+
+def paired_proportions(gained: int, lost: int, total: int) -> Estimate:
+    """Return the change in a share over the same items, with Agresti and Min's interval.
+
+    It keeps some width when no item changed, where a t-interval would claim certainty.
+    """
+    n, difference = total + 2, gained - lost
+    margin = _Z * math.sqrt(gained + lost + 1 - difference**2 / n) / n
+    low, high = max(difference / n - margin, -1), min(difference / n + margin, 1)
+    return Estimate(value=difference / total, low=low, high=high)
+
+
+def ratio_of_sums(numerators: ArrayLike, denominators: ArrayLike) -> Estimate:
+    """Return one sum over another, with a t-interval over the pairs (the delta method)."""
+    above, below = np.asarray(numerators, float), np.asarray(denominators, float)
+    ratio = float(above.sum() / below.sum())
+    if len(above) < 2:
+        return Estimate(value=ratio)
+    error = stats.sem(above - ratio * below) / below.mean()
+    return _t_interval(ratio, float(error), len(above) - 1)
+
+
+def _t_interval(value: float, standard_error: float, freedom: float) -> Estimate:
+    margin = float(stats.t.ppf(0.975, freedom)) * standard_error
+    return Estimate(value=value, low=value - margin, high=value + margin)

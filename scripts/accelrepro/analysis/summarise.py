@@ -1,0 +1,188 @@
+"""Run records made into the summary: a ladder of rows for each experiment."""
+
+import json
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from accelrepro.analysis import accuracy
+from accelrepro.analysis.quality import JUDGES
+from accelrepro.analysis.referee import Case, flags_of, on_same_hardware
+from accelrepro.analysis.results import Results
+from accelrepro.analysis.statistics import Estimate, geometric_mean, speedup
+from accelrepro.analysis.summary import (
+    Environment,
+    Experiment,
+    Row,
+    Source,
+    Study,
+    Subject,
+    Summary,
+)
+from accelrepro.plan.schema import Input, Plan, PlannedExperiment, PlannedVariant
+from accelrepro.plan.tasks import TASKS
+from accelrepro.records import Record
+
+# Without an interval, a smaller gain is within what two runs of one variant often differ by.
+LEAST_INDICATIVE_SPEEDUP = 1.1
+_POINTS_IN_A_CURVE = 200
+_SHAPES_RESULTS = {"studies", "only", "scale", "repeats", "accelerator", "machine"}
+
+
+def summarise(plan: Plan, results: Mapping[str, Results]) -> Summary:
+    ladders = [
+        _Ladder(plan, study.name, experiment, results)
+        for study in plan.studies
+        for experiment in study.experiments
+    ]
+    records = [record for each in results.values() for record in each.records]
+    return Summary(
+        machine=plan.machine,
+        scale=plan.config.scale,
+        repeats=plan.config.repeat_count,
+        finished_at=max(filter(None, (record.finished_at for record in records)), default=None),
+        config=plan.config.model_dump(include=_SHAPES_RESULTS, exclude_defaults=True),
+        environments=_environments(records),
+        studies=[Study.model_validate(study, from_attributes=True) for study in plan.studies],
+        experiments=[ladder.experiment() for ladder in ladders],
+        rows=[row for ladder in ladders for row in ladder.rows],
+    )
+
+
+def is_faster(speedup: Estimate) -> bool:
+    if speedup.low is not None:
+        return speedup.low > 1
+    return (speedup.value or 0) >= LEAST_INDICATIVE_SPEEDUP
+
+
+class _Ladder:
+    def __init__(
+        self, plan: Plan, study: str, planned: PlannedExperiment, results: Mapping[str, Results]
+    ) -> None:
+        self._plan, self._study, self._planned = plan, study, planned
+        self._task = TASKS[planned.task]
+        self._judge = JUDGES[self._task.judge]
+        self._variants = {variant.name: variant for variant in planned.variants}
+        self._results = {variant.name: results[variant.runs[0]] for variant in planned.variants}
+        self._baseline = next((name for name, each in self._results.items() if each.is_ok), None)
+        self.rows = [self._row(variant) for variant in planned.variants]
+
+    def experiment(self) -> Experiment:
+        planned, baseline = self._planned, self._results.get(self._baseline or "")
+        record = baseline.first if baseline else Record(status="skipped")
+        doubt = self._judge.nothing_to_lose(baseline, planned.tolerance) if baseline else None
+        held = [row for row in self.rows if row.quality == "held" and is_faster(row.speedup)]
+        fastest = max(held, key=lambda row: row.speedup.value or 0, default=None)
+        return Experiment(
+            study=self._study,
+            model=_source(planned.model, record.inputs.get("model", {}), {}),
+            data=_source(planned.data, record.inputs.get("data", {}), record.data),
+            throughput_metric=self._task.throughput,
+            quality_metric=self._judge.metric,
+            baseline=self._baseline,
+            nothing_to_lose=doubt,
+            recommended=None if doubt else fastest.variant if fastest else self._baseline,
+            **planned.model_dump(include={"name", "title", "description", "task"}),
+        )
+
+    def _row(self, variant: PlannedVariant) -> Row:
+        results, first_run = self._results[variant.name], self._plan.runs[variant.runs[0]]
+        # `only` may have left the rung below out.
+        below = self._variants.get(variant.extends or "", self._planned.variants[0])
+        row = Row(
+            machine=self._plan.machine,
+            study=self._study,
+            experiment=self._planned.name,
+            variant=variant.name,
+            folder=None if first_run.skip_reason else first_run.folder.as_posix(),
+            extends=None if below is variant else below.name,
+            settings=variant.settings,
+            changes={k: v for k, v in variant.settings.items() if below.settings.get(k, v) != v},
+            **_status(results),
+        )
+        if not results.is_ok:
+            return row
+
+        assert self._baseline
+        baseline = self._results[self._baseline]
+        row.metrics = self._metrics(results)
+        row.times_s, row.phases_s = results.values("time_s"), results.first.phases_s
+        row.observed = results.first.observed
+        row.subjects, row.curves = _subjects(results), _curves(results.history)
+        row.flags = flags_of(Case(results, baseline, row.changes, self._planned.data.is_sample))
+        if results is baseline:
+            row.speedup, row.quality = Estimate(value=1.0), "baseline"
+        else:
+            row.speedup = _speedup(baseline, results)
+            row.gain = _speedup(self._results[below.name], results)
+            row.quality, row.quality_reason = self._judge(
+                baseline, results, self._planned.tolerance
+            )
+        return row
+
+    def _metrics(self, results: Results) -> dict[str, float | int | None]:
+        metrics = dict(results.first.metrics)
+        for timed in ("time_s", self._task.throughput):
+            metrics[timed] = geometric_mean(results.values(timed))
+        metrics["peak_memory_mib"] = max(results.values("peak_memory_mib"), default=None)
+        if results.predictions:
+            interval = accuracy.accuracy(results.predictions)
+            metrics["accuracy_low"], metrics["accuracy_high"] = interval.low, interval.high
+            metrics["chance"] = accuracy.chance(results.predictions)
+        return metrics
+
+
+def _status(results: Results) -> dict[str, Any]:
+    """A variant is `ok` only if every repeat was: one that sometimes crashes is not."""
+    records = results.records
+    wrong = [record for record in records if record.status != "ok"]
+    if not wrong:
+        return {"status": "ok"}
+    some = f"In {len(wrong)} of {len(records)} repeats: " if len(wrong) < len(records) else ""
+    return {"status": wrong[0].status, "reason": f"{some}{wrong[0].reason}"}
+
+
+def _speedup(reference: Results, results: Results) -> Estimate:
+    if not reference.is_ok or not on_same_hardware(reference, results):
+        return Estimate()
+    return speedup(reference.values("time_s"), results.values("time_s"))
+
+
+def _source(planned: Input, observed: dict[str, Any], facts: dict[str, Any]) -> Source:
+    revision = observed.get("revision") or planned.identity.get("revision")
+    return Source(
+        name=planned.name,
+        options=planned.options,
+        revision=revision,
+        sha256=observed.get("sha256"),
+        facts=facts,
+    )
+
+
+def _subjects(results: Results) -> list[Subject]:
+    return [
+        Subject(name=name, items=len(group), accuracy=accuracy.accuracy(group))
+        for name, group in accuracy.by_subject(results.predictions).items()
+    ]
+
+
+def _curves(history: list[dict[str, Any]]) -> dict[str, list[tuple[float, float]]]:
+    """Return each curve against the tokens seen, averaged down to a size worth drawing."""
+    tokens_seen = np.cumsum([entry.get("tokens", 0) for entry in history])
+    curves = {}
+    for name in ("loss", "eval_loss", "learning_rate"):
+        points = [
+            (x, entry[name]) for x, entry in zip(tokens_seen, history, strict=True) if name in entry
+        ]
+        if points:
+            groups = np.array_split(np.array(points), min(len(points), _POINTS_IN_A_CURVE))
+            curves[name] = [tuple(group.mean(axis=0).tolist()) for group in groups]
+    return curves
+
+
+def _environments(records: Iterable[Record]) -> list[Environment]:
+    fields = {"hardware", "packages", "kit"}
+    counts = Counter(each.model_dump_json(include=fields) for each in records if each.hardware)
+    return [Environment(**json.loads(each), runs=count) for each, count in counts.most_common()]

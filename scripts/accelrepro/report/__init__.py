@@ -1,0 +1,1 @@
+"""The summary as figures, Markdown, PDF and CSV. Nothing here imports torch."""

@@ -1,0 +1,180 @@
+"""One experiment's section: what was run, the ladder, the notes on it, and its figures."""
+
+from collections.abc import Iterator
+
+from accelrepro.analysis.summary import Experiment, Row, Source
+from accelrepro.report import wording
+from accelrepro.report.blocks import (
+    Block,
+    Bullets,
+    Cell,
+    Heading,
+    Name,
+    Paragraph,
+    Strong,
+    Table,
+    Text,
+)
+from accelrepro.report.figures import Figures
+from accelrepro.report.findings import names
+
+_SUBJECT_COLUMNS = 6
+# It would be on every row, so the notes mention it once instead.
+_NOT_IN_THE_LADDER = "sample_data"
+
+
+def section(experiment: Experiment, rows: list[Row], figures: Figures) -> Iterator[Block]:
+    yield Heading(2, experiment.title or experiment.name)
+    if experiment.description:
+        yield Paragraph([experiment.description])
+    yield _set_up(experiment, rows)
+    measured = [row for row in rows if row.status == "ok"]
+    if not measured:
+        yield Paragraph(["No variant could be measured; the reasons are under “What did not run”."])
+        return
+    yield _ladder(experiment, rows)
+    if notes := _notes(measured):
+        yield Bullets(notes, is_small=True)
+    if sum(row.speedup.value is not None for row in measured) > 1:
+        yield figures.speedups(experiment, measured)
+    if measured[0].curves:
+        yield figures.curves(experiment, measured)
+    if len(measured[0].subjects) > 1:
+        yield from _subjects(measured)
+
+
+def _set_up(experiment: Experiment, rows: list[Row]) -> Table:
+    baseline = next((row for row in rows if row.variant == experiment.baseline), rows[0])
+    parameters = baseline.observed.get("parameters")
+    size = [f"{wording.number(parameters / 1e6)} million parameters"] if parameters else []
+    settings = {
+        name: value for name, value in baseline.settings.items() if value and value != "none"
+    }
+    lines = {
+        "Model": Cell(", ".join([experiment.model.name, *size]), _details(experiment.model)),
+        "Data": Cell(
+            ", ".join([experiment.data.name, *_amounts(experiment.data)]), _details(experiment.data)
+        ),
+        "Baseline": Cell(f"task: {experiment.task}, {wording.settings(settings)}"),
+    }
+    if beside := {name: s for name, s in baseline.phases_s.items() if name != "work"}:
+        phases = {"warm_up": "warm-up", "quality": "quality checks"}
+        spent = (f"{phases.get(name, name)} {wording.seconds(s)}" for name, s in beside.items())
+        lines["Not timed"] = Cell(f"In the baseline: {', '.join(spent)}")
+    return Table([], [[Cell(Strong(name)), cell] for name, cell in lines.items()], flexible=[1])
+
+
+def _details(source: Source) -> str:
+    pins = {"revision": source.revision, "sha256": source.sha256}
+    shown = [f"{name} {value[:12]}" for name, value in pins.items() if value]
+    return "; ".join(filter(None, [wording.settings(source.options), *shown]))
+
+
+def _amounts(data: Source) -> list[str]:
+    units = ("document", "token", "question", "character")
+    amounts = [
+        wording.counted(data.facts[f"{unit}s"], unit) for unit in units if f"{unit}s" in data.facts
+    ]
+    dropped = data.facts.get("dropped", {})
+    return amounts + [f"{wording.counted(n, 'row')} dropped ({why})" for why, n in dropped.items()]
+
+
+def _ladder(experiment: Experiment, rows: list[Row]) -> Table:
+    metric_names = (experiment.throughput_metric, experiment.quality_metric)
+    throughput, quality = (wording.METRIC_NAMES[name] for name in metric_names)
+    variants = [row.variant for row in rows]
+    return Table(
+        header=[
+            "Variant",
+            "Time, s",
+            throughput,
+            "Memory, MiB",
+            "Speed-up",
+            quality,
+            "Quality",
+            "Flags",
+        ],
+        rows=[_rung(experiment, row, variants[0]) for row in rows],
+        numeric=range(1, 6),
+        flexible=[0],
+        highlighted=variants.index(experiment.recommended) if experiment.recommended else None,
+    )
+
+
+def _rung(experiment: Experiment, row: Row, first: str) -> list[Cell]:
+    metrics, quality_metric = row.metrics, experiment.quality_metric
+    on_top_of = f"{row.extends} + " if row.extends not in (None, first) and row.changes else ""
+    interval = wording.times_range(row.speedup.low, row.speedup.high)
+    is_indicative = row.speedup.value is not None and row.quality != "baseline"
+    memory = metrics["peak_memory_mib"]
+    return [
+        Cell(Name(row.variant), on_top_of + wording.settings(row.changes)),
+        Cell(wording.number(metrics["time_s"])),
+        Cell(wording.number(metrics.get(experiment.throughput_metric))),
+        Cell(wording.UNKNOWN if memory is None else f"{memory:,.0f}"),
+        Cell(wording.times(row.speedup.value), interval or "indicative" * is_indicative),
+        Cell(
+            wording.metric(quality_metric, metrics.get(quality_metric)),
+            wording.percent_range(metrics.get("accuracy_low"), metrics.get("accuracy_high")),
+        ),
+        Cell(
+            row.quality or wording.words(row.status),
+            "recommended" * (row.variant == experiment.recommended),
+            tone=row.quality or row.status,
+        ),
+        Cell(
+            "", ", ".join(wording.words(f.code) for f in row.flags if f.code != _NOT_IN_THE_LADDER)
+        ),
+    ]
+
+
+def _notes(measured: list[Row]) -> list[Text]:
+    """Give the evidence for each verdict, then each distinct flag once with the rows it is on."""
+    notes: list[Text] = []
+    for row in measured:
+        if row.quality_reason:
+            notes.append(
+                [
+                    Name(row.variant),
+                    f": {row.quality}. {row.quality_reason}",
+                    *_gain(row, measured[0]),
+                ]
+            )
+    flagged: dict[tuple[str, str], list[Row]] = {}
+    for row in measured:
+        for flag in row.flags:
+            flagged.setdefault((flag.code, flag.text), []).append(row)
+    for (code, text), rows in flagged.items():
+        where = ["every variant"] if len(rows) == len(measured) else names(rows)
+        notes.append([Strong(wording.words(code).capitalize()), ", in ", *where, f". {text}"])
+    return notes
+
+
+def _gain(row: Row, baseline: Row) -> Text:
+    if row.gain.value is None or row.extends in (None, baseline.variant):
+        return []
+    interval = wording.times_range(row.gain.low, row.gain.high)
+    gain = wording.times(row.gain.value) + (f" ({interval})" if interval else "")
+    return [f" This rung alone: {gain} the speed of ", Name(row.extends), "."]
+
+
+def _subjects(measured: list[Row]) -> Iterator[Block]:
+    yield Heading(3, "Accuracy by subject")
+    for start in range(0, len(measured), _SUBJECT_COLUMNS):
+        rows = measured[start : start + _SUBJECT_COLUMNS]
+        lines = [
+            [
+                Cell(wording.words(across[0].name)),
+                Cell(f"{across[0].items:,}"),
+                *(
+                    Cell(
+                        wording.metric("accuracy", each.accuracy.value),
+                        wording.percent_range(each.accuracy.low, each.accuracy.high),
+                    )
+                    for each in across
+                ),
+            ]
+            for across in zip(*(row.subjects for row in rows), strict=False)
+        ]
+        header = ["Subject", "Questions", *(Name(row.variant) for row in rows)]
+        yield Table(header, lines, numeric=range(1, len(header)), flexible=[0])

@@ -1,0 +1,61 @@
+"""Text made safe for each format: whatever a user wrote comes out as those very characters."""
+
+import re
+from collections.abc import Iterable
+
+from accelrepro.report.blocks import Name, Strong
+
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f]")
+# An underscore within a word is no emphasis, and escaping it would only spoil the plain file.
+_MARKDOWN_INLINE = re.compile(r"[\\`*\[\]<>|~$&#]|(?<![^\W_])_|_(?![^\W_])")
+_MARKDOWN_LIST_MARK = re.compile(r"^(\d*)([-+=.)])(?=[\s=-]|$)")
+
+
+def markdown(text: str | Iterable[str], in_table: bool = False) -> str:
+    parts = [text] if isinstance(text, str) else text
+    joined = "".join(_markdown_part(part, in_table) for part in parts).strip()
+    return joined if in_table else _MARKDOWN_LIST_MARK.sub(r"\1\\\2", joined)
+
+
+def _markdown_part(part: str, in_table: bool) -> str:
+    flat = _one_line(part)
+    if isinstance(part, Name):
+        fence = _fence(flat, 1)
+        padding = " " if "`" in flat else ""
+        code = flat.replace("|", r"\|") if in_table else flat
+        return f"{fence}{padding}{code}{padding}{fence}"
+    escaped = _MARKDOWN_INLINE.sub(r"\\\g<0>", flat)
+    return f"**{escaped.strip()}**" if isinstance(part, Strong) else escaped
+
+
+def markdown_block(code: str) -> str:
+    fence = _fence(code, 3)
+    return f"{fence}sh\n{code}\n{fence}"
+
+
+def typst(text: str | Iterable[str]) -> str:
+    """Return Typst content in which the text stands only inside string literals."""
+    parts = [text] if isinstance(text, str) else text
+    functions = {Name: "name", Strong: "strong"}
+    calls = (f"#{functions.get(type(part), '')}({typst_string(_one_line(part))})" for part in parts)
+    return f"[{''.join(calls)}]"
+
+
+def typst_string(text: str) -> str:
+    escaped = _CONTROL.sub("", text).replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n")
+    return f'"{escaped}"'
+
+
+def spreadsheet(value: object) -> object:
+    """Keep a spreadsheet from running text as a formula."""
+    is_formula = isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@"))
+    return f"'{value}" if is_formula else value
+
+
+def _one_line(text: str) -> str:
+    return re.sub(r"[ \t]*\n[ \t\n]*|\t", " ", _CONTROL.sub("", text))
+
+
+def _fence(code: str, at_least: int) -> str:
+    longest_run = max(map(len, re.findall("`+", code)), default=0)
+    return "`" * max(at_least, longest_run + 1)
