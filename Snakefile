@@ -1,4 +1,4 @@
-"""study → plan → download → preprocess → train, evaluate → run records → analysis → report"""
+# study → plan → download → preprocess → train, evaluate → run records → analysis → report
 
 import sys
 from pathlib import Path

@@ -1,6 +1,6 @@
-title: "ASC25 selection round: GPT-2 pre-training and Qwen on MMMLU"
+title: "ASC25 selection round: pre-training and evaluating language models"
 source: >-
-  LZUOSS HPC team, Lanzhou University, "LzuOssHPC-2024-HPC": report on the ASC25 selection problems
+  LZUOSS HPC team, Lanzhou University, “LzuOssHPC-2024-HPC”, a report on the ASC25 selection round
 description: >-
   A student team trained GPT-2 and evaluated a small language model, each first in the plainest
   way and then up a ladder of optimisations. This study climbs the same ladders, adds a rung to
@@ -22,12 +22,12 @@ experiments:
     data: sample/sentences.txt
     epochs: 1
     batch_size: 16
-    learning_rate: 6e-3
+    learning_rate: 4e-3
     weight_decay: 1e-4
     schedule: cosine
     warmup_ratio: 0.05
     held_out: 0.1
-    eval_every: 9
+    eval_every: 6
     variants:
       baseline: {loop: trainer}
       accelerate: {loop: accelerate}

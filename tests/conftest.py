@@ -1,7 +1,13 @@
+import itertools
 import os
 from pathlib import Path
 
 import pytest
+
+from support import tiny_models
+from support.in_process import run_spec, write_spec
+from support.project import Project
+from support.stand_in_hub import StandInHub
 
 
 @pytest.fixture(scope="session")
@@ -11,3 +17,41 @@ def real_data():
     if not folder:
         pytest.skip("ACCELREPRO_TEST_DATA is not set")
     return Path(folder).resolve()
+
+
+@pytest.fixture(scope="session")
+def gpt2(tmp_path_factory):
+    return tiny_models.save(tmp_path_factory.mktemp("gpt2"), "gpt2")
+
+
+@pytest.fixture(scope="session")
+def qwen2(tmp_path_factory):
+    # Large weights, so that its output depends on its input as a trained model's does.
+    return tiny_models.save(tmp_path_factory.mktemp("qwen2"), "qwen2", initializer_range=0.3)
+
+
+@pytest.fixture(scope="session")
+def llama(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("llama")
+    return tiny_models.save(folder, "llama", adds_bos=True, initializer_range=0.1)
+
+
+@pytest.fixture
+def run_task(tmp_path):
+    numbers = itertools.count()
+    return lambda *args, **values: run_spec(
+        write_spec(tmp_path / f"run-{next(numbers)}", *args, **values)
+    )
+
+
+@pytest.fixture
+def project(tmp_path):
+    return Project(tmp_path / "my 项目")
+
+
+@pytest.fixture
+def hub(project, tmp_path):
+    server = StandInHub()
+    project.environment |= server.environment(tmp_path / "hf-home")
+    yield server
+    server.close()

@@ -6,4 +6,3 @@ nolock: true
 rerun-incomplete: true
 # It follows the runs' priorities strictly, and starts no solver beside a timed run.
 scheduler: greedy
-quiet: [rules, host, reason]

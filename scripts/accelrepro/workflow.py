@@ -1,7 +1,6 @@
 """The plan as the rules see it: which files each job needs, and the command that makes it."""
 
 import re
-import shlex
 import sys
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -16,6 +15,7 @@ from accelrepro.plan.schema import Input, Plan, Run
 from accelrepro.plan.tasks import TASKS
 from accelrepro.records import read_record
 from accelrepro.report.overview import overview
+from accelrepro.snakemake_log import quieten
 from accelrepro.terminal import say
 
 # A timed run takes all of the machine's slots and any other job one, whatever `--cores` says.
@@ -42,9 +42,11 @@ class Jobs:
             is_dry = workflow.output_settings.dryrun or _only_looks(sys.argv)
             if not is_dry:
                 lock(layout.SCRATCH / "locks" / "workflow", _refuse_second_invocation)
+                if not workflow.output_settings.verbose:
+                    quieten()
             plan = make_plan(config, may_use_network=not is_dry)
             jobs = cls(plan, draft(plan))
-            jobs._announce(is_dry)
+            jobs._announce()
             if config.strict and not is_dry and jobs._gone_wrong() and layout.PLAN.exists():
                 layout.PLAN.touch()  # with no job at all, Snakemake would exit with success
         return jobs
@@ -105,16 +107,13 @@ class Jobs:
         finished = (run for run in self._plan.runs.values() if run.record.exists())
         return [run.label for run in finished if read_record(run.record).status in _GONE_WRONG]
 
-    def _announce(self, is_dry: bool) -> None:
+    def _announce(self) -> None:
         plan = self._plan
-        say(
-            f"{len(self._pending)} of {len(plan.runs)} runs to do on {plan.machine} ({plan.accelerator})"
-        )
+        machine = f"{plan.machine} ({plan.accelerator})"
+        say(f"{len(self._pending)} of {len(plan.runs)} runs to do on {machine}")
         for run in plan.runs.values():
             if run.skip_reason and run.repeat == 1:
                 say(f"  {run.label}: skipped. {run.skip_reason}")
-            elif is_dry and run.is_pending:
-                say(f"  {run.label}: {shlex.quote(str(run.record))}")
 
 
 def _manifests(sources: Iterable[Input]) -> list[Path]:

@@ -1,4 +1,4 @@
-"""Did a variant keep the baseline's quality? Each judge pairs the two on the same held-out items."""
+"""Did a variant keep the baseline's quality? Each judge pairs the two on held-out items."""
 
 import math
 from collections.abc import Callable
@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
+from numpy.typing import NDArray
 
 from accelrepro.analysis import accuracy
 from accelrepro.analysis.results import Results
@@ -23,6 +24,7 @@ class Change:
     estimate: Estimate
     allowed: float
     show: Callable[[float], str]
+    unit: str = ""
     higher_is_better: bool = False
 
     @property
@@ -42,7 +44,7 @@ class Change:
         if low is not None and high is not None:
             interval = f"{self.show(low)} to {self.show(high)}"
         limit = self.show(-self.allowed if self.higher_is_better else self.allowed)
-        return f"{self.name} {self.show(value)} ({interval}; limit {limit})"
+        return f"{self.name} {self.show(value)}{self.unit} ({interval}; limit {limit})"
 
 
 @dataclass(frozen=True)
@@ -74,19 +76,19 @@ def _data_checksum(results: Results) -> str | None:
     return results.first.inputs.get("data", {}).get("sha256")
 
 
-def _signed(number: float, unit: str) -> str:
-    return f"{round(number, 1) or 0.0:+.1f}{unit}".replace("-", "−")
+def _hundredths(share: float) -> str:
+    return f"{round(100 * share, 1) or 0.0:+.1f}".replace("-", "−")
 
 
 def _percent(share: float) -> str:
-    return _signed(100 * share, "%")
+    return f"{_hundredths(share)}%"
 
 
-def _loss_differences(baseline: Results, variant: Results) -> "np.ndarray | None":
+def _loss_differences(baseline: Results, variant: Results) -> NDArray[np.float64] | None:
     before, after = baseline.first.samples, variant.first.samples
     if before["token_counts"] != after["token_counts"]:
         return None
-    return np.asarray(after["loss_sums"]) - np.asarray(before["loss_sums"])  # type: ignore[no-any-return]
+    return np.asarray(np.subtract(after["loss_sums"], before["loss_sums"]))
 
 
 def _loss_changes(baseline: Results, variant: Results, tolerance: Tolerance) -> list[Change]:
@@ -128,7 +130,8 @@ def _accuracy_changes(baseline: Results, variant: Results, tolerance: Tolerance)
             "accuracy",
             paired_proportions(moves.count(1), moves.count(-1), len(moves)),
             tolerance.accuracy,
-            lambda share: _signed(100 * share, " points"),
+            _hundredths,
+            unit=" points",
             higher_is_better=True,
         )
     ]

@@ -1,7 +1,5 @@
 """Run records made into the summary: a ladder of rows for each experiment."""
 
-import json
-from collections import Counter
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -21,6 +19,7 @@ from accelrepro.analysis.summary import (
     Subject,
     Summary,
 )
+from accelrepro.files import digest
 from accelrepro.plan.schema import Input, Plan, PlannedExperiment, PlannedVariant
 from accelrepro.plan.tasks import TASKS
 from accelrepro.records import Record
@@ -183,6 +182,11 @@ def _curves(history: list[dict[str, Any]]) -> dict[str, list[tuple[float, float]
 
 
 def _environments(records: Iterable[Record]) -> list[Environment]:
-    fields = {"hardware", "packages", "kit"}
-    counts = Counter(each.model_dump_json(include=fields) for each in records if each.hardware)
-    return [Environment(**json.loads(each), runs=count) for each, count in counts.most_common()]
+    environments: dict[str, Environment] = {}
+    for record in (record for record in records if record.hardware):
+        empty = Environment(hardware=record.hardware, packages=record.packages, kits=[], runs=0)
+        environment = environments.setdefault(digest([record.hardware, record.packages]), empty)
+        environment.runs += 1
+        if record.kit not in environment.kits:
+            environment.kits.append(record.kit)
+    return list(environments.values())

@@ -77,7 +77,7 @@ class Study(BaseModel):
 class Environment(BaseModel):
     hardware: dict[str, Any]
     packages: dict[str, str]
-    kit: dict[str, str]
+    kits: list[dict[str, str]]
     runs: int
 
 

@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import huggingface_hub as hf
 from huggingface_hub.constants import ENDPOINT
@@ -92,7 +93,7 @@ def _repo_type(download: Download) -> str:
 
 def _listing(download: Download, commit: str | None) -> tuple[str, list[str]]:
     assert download.hub
-    info = hf.HfApi().repo_info(
+    info: Any = hf.HfApi().repo_info(
         download.hub,
         repo_type=_repo_type(download),
         revision=commit or download.revision,

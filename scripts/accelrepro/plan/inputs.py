@@ -1,7 +1,6 @@
 """The models and data that a study names, resolved offline into the plan's inputs."""
 
 import glob
-import os
 import re
 from pathlib import Path
 from typing import Any
@@ -92,7 +91,7 @@ class InputResolver:
             return self._remote(name, options, pins, kind="data", first_lines=lines)
 
         memo = f"{self._study}: data {name}"
-        files = self._data_files(path, source.path)
+        files = self._data_files(path, source.path or glob.escape(str(path.absolute())))
         checksums = self._checksums.of(memo, files) if files else self._absent(memo, path)
         resolved = self._local(name, options, checksums)
         assert resolved.local
@@ -102,7 +101,7 @@ class InputResolver:
         )
         return resolved
 
-    def _data_files(self, path: Path, pattern: str | None) -> list[Path]:
+    def _data_files(self, path: Path, pattern: str) -> list[Path]:
         if path.is_file():
             return [path]
         if path.is_dir():
@@ -110,7 +109,8 @@ class InputResolver:
             if not files:
                 raise UserError(f"{path} holds no data files. Name a file, or a glob such as */*.")
             return files
-        matches = glob.glob(os.path.expanduser(pattern or ""), root_dir=self._folder)  # noqa: PTH
+        # Path.glob takes no absolute pattern.
+        matches = glob.glob(str(Path(pattern).expanduser()), root_dir=self._folder)  # noqa: PTH207
         return sorted(filter(is_data_file, (self._folder / match for match in matches)))
 
     def _location(self, hub_name: str) -> Path | None:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from fnmatch import fnmatchcase
+from typing import Any
 
 from accelrepro import layout
 from accelrepro.errors import UserError, suggest
@@ -177,7 +178,7 @@ class _StudyPlanner:
         parent = layout.RESULTS.joinpath(*map(layout.slug, (plan.machine, study.name)))
         keys = []
         for repeat in range(1, plan.config.repeat_count + 1):
-            identity = {
+            identity: dict[str, Any] = {
                 "machine": plan.machine,
                 "accelerator": plan.accelerator,
                 "study": study.name,
@@ -188,7 +189,7 @@ class _StudyPlanner:
                 "method_version": experiment.task.method_version,
                 "settings": variant.settings.identity(),
                 "model": model.identity,
-                **{role: inputs[role].identity for role in ("data", "examples") if role in inputs},
+                **{role: source.identity for role, source in inputs.items() if role != "tokenizer"},
             }
             name = f"{layout.slug(variant.name)}-r{repeat}-{digest(identity)[:10]}"
             home = parent / layout.slug(experiment.name) / name

@@ -18,7 +18,7 @@ class ModelSource(Strict):
     upstream: str | None = Field(
         None,
         alias="from",
-        description="`experiment/variant`: the model that its first repeat made, in place of `name`",
+        description="`experiment/variant`: the model its first repeat made, in place of `name`",
     )
     random_weights: bool = Field(
         False, description="Take the architecture and tokenizer only, and download no weights"

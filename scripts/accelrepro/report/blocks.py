@@ -29,6 +29,7 @@ class Heading:
 @dataclass
 class Paragraph:
     text: Text
+    leads_on: bool = False  # stays on the page of what follows
 
 
 @dataclass
@@ -49,8 +50,12 @@ class Table:
     header: list[str]  # none for a table of names and values
     rows: list[list[Cell]]
     numeric: range = range(0)  # the columns that are aligned right
-    flexible: list[int] = field(default_factory=list)  # those that share the spare width
+    widths: dict[int, float] = field(default_factory=dict)  # column → share of the spare width
     highlighted: int | None = None
+
+    @classmethod
+    def of_facts(cls, facts: dict[str, Cell]) -> "Table":
+        return cls([], [[Cell(Strong(name)), cell] for name, cell in facts.items()], widths={1: 1})
 
 
 @dataclass

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from accelrepro.analysis.summary import Experiment, Row, Source
+from accelrepro.analysis.summary import Experiment, Row, Source, Subject
 from accelrepro.report import wording
 from accelrepro.report.blocks import (
     Block,
@@ -18,7 +18,7 @@ from accelrepro.report.blocks import (
 from accelrepro.report.figures import Figures
 from accelrepro.report.findings import names
 
-_SUBJECT_COLUMNS = 6
+_SUBJECT_COLUMNS = 5
 # It would be on every row, so the notes mention it once instead.
 _NOT_IN_THE_LADDER = "sample_data"
 
@@ -26,7 +26,7 @@ _NOT_IN_THE_LADDER = "sample_data"
 def section(experiment: Experiment, rows: list[Row], figures: Figures) -> Iterator[Block]:
     yield Heading(2, experiment.title or experiment.name)
     if experiment.description:
-        yield Paragraph([experiment.description])
+        yield Paragraph([experiment.description], leads_on=True)
     yield _set_up(experiment, rows)
     measured = [row for row in rows if row.status == "ok"]
     if not measured:
@@ -50,6 +50,7 @@ def _set_up(experiment: Experiment, rows: list[Row]) -> Table:
     settings = {
         name: value for name, value in baseline.settings.items() if value and value != "none"
     }
+    prompt = settings.pop("prompt", None)
     lines = {
         "Model": Cell(", ".join([experiment.model.name, *size]), _details(experiment.model)),
         "Data": Cell(
@@ -57,11 +58,13 @@ def _set_up(experiment: Experiment, rows: list[Row]) -> Table:
         ),
         "Baseline": Cell(f"task: {experiment.task}, {wording.settings(settings)}"),
     }
+    if prompt:
+        lines["Prompt"] = Cell(Name(wording.value_as_yaml(prompt)))
     if beside := {name: s for name, s in baseline.phases_s.items() if name != "work"}:
         phases = {"warm_up": "warm-up", "quality": "quality checks"}
         spent = (f"{phases.get(name, name)} {wording.seconds(s)}" for name, s in beside.items())
         lines["Not timed"] = Cell(f"In the baseline: {', '.join(spent)}")
-    return Table([], [[Cell(Strong(name)), cell] for name, cell in lines.items()], flexible=[1])
+    return Table.of_facts(lines)
 
 
 def _details(source: Source) -> str:
@@ -96,7 +99,7 @@ def _ladder(experiment: Experiment, rows: list[Row]) -> Table:
         ],
         rows=[_rung(experiment, row, variants[0]) for row in rows],
         numeric=range(1, 6),
-        flexible=[0],
+        widths={0: 1.6, 7: 1},
         highlighted=variants.index(experiment.recommended) if experiment.recommended else None,
     )
 
@@ -166,15 +169,15 @@ def _subjects(measured: list[Row]) -> Iterator[Block]:
             [
                 Cell(wording.words(across[0].name)),
                 Cell(f"{across[0].items:,}"),
-                *(
-                    Cell(
-                        wording.metric("accuracy", each.accuracy.value),
-                        wording.percent_range(each.accuracy.low, each.accuracy.high),
-                    )
-                    for each in across
-                ),
+                *map(_share, across),
             ]
             for across in zip(*(row.subjects for row in rows), strict=False)
         ]
         header = ["Subject", "Questions", *(Name(row.variant) for row in rows)]
-        yield Table(header, lines, numeric=range(1, len(header)), flexible=[0])
+        widths = {0: 1.3} | dict.fromkeys(range(2, len(header)), 1)
+        yield Table(header, lines, numeric=range(1, len(header)), widths=widths)
+
+
+def _share(subject: Subject) -> Cell:
+    estimate = subject.accuracy
+    return Cell(f"{estimate.value:.0%} ({wording.percent_range(estimate.low, estimate.high)})")

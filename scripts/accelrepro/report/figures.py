@@ -53,9 +53,13 @@ class Figures:
             axes.barh(place, value, height=0.62, color=VERDICT_COLOURS[row.quality or ""])
             if low is not None and high is not None:
                 axes.plot([low, high], [place] * 2, color="#1c2330", marker="|", linewidth=0.9)
-            label = wording.times(value)
             axes.annotate(
-                label, (high or value, place), (4, 0), textcoords="offset points", va="center"
+                wording.times(value),
+                (high or value, place),
+                (4, 0),
+                textcoords="offset points",
+                va="center",
+                bbox={"color": "white", "pad": 0.5},
             )
         axes.axvline(1, color="#1c2330", linewidth=0.6, linestyle=":")
         axes.set_yticks(range(len(shown)), [_label(row) for row in shown])

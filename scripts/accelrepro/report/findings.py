@@ -57,7 +57,8 @@ def _speed(experiment: Experiment, baseline: Row, best: Row, others: list[Row]) 
 
 def _loss(baseline: Row, best: Row) -> Text:
     start, end = (baseline.metrics[name] or 0 for name in ("initial_eval_loss", "eval_loss"))
-    moved = f"The baseline's held-out loss {'fell' if end < start else 'went'} from {start:.2f} to {end:.2f}"
+    verb = "fell" if end < start else "went"
+    moved = f"The baseline's held-out loss {verb} from {start:.2f} to {end:.2f}"
     if best is baseline:
         return [f"{moved}."]
     return [f"{moved}; ", Name(best.variant), f" reached {best.metrics['eval_loss']:.2f}."]
@@ -75,10 +76,8 @@ def _accuracy(baseline: Row, _: Row) -> Text:
 
 
 def _perplexity(baseline: Row, _: Row) -> Text:
-    metrics = baseline.metrics
-    return [
-        f"The baseline's perplexity is {metrics['perplexity']:,.2f} over {metrics['tokens']:,} tokens."
-    ]
+    perplexity, tokens = baseline.metrics["perplexity"], baseline.metrics["tokens"]
+    return [f"The baseline's perplexity is {perplexity:,.2f} over {tokens:,} tokens."]
 
 
 _QUALITY = {"eval_loss": _loss, "accuracy": _accuracy, "perplexity": _perplexity}

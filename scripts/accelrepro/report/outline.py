@@ -29,7 +29,7 @@ def outline(summary: Summary, figures: Figures) -> Iterator[Block]:
     yield from _findings(summary)
     yield Heading(1, "Hardware and software")
     for environment in summary.environments:
-        yield from _environment(environment, is_the_only=len(summary.environments) == 1)
+        yield _environment(environment, is_the_only=len(summary.environments) == 1)
     if not summary.environments:
         yield Paragraph(["No run reached a device."])
     yield from _method(summary)
@@ -67,7 +67,7 @@ def _findings(summary: Summary) -> Iterator[Block]:
     yield Heading(1, "Findings")
     for study in summary.studies:
         if len(summary.studies) > 1:
-            yield Heading(3, study.title or study.name)
+            yield Heading(2, study.title or study.name)
         yield Bullets([headed(each) for each in summary.experiments if each.study == study.name])
     if any(flag.code == "sample_data" for row in summary.rows for flag in row.flags):
         yield Paragraph(
@@ -78,27 +78,26 @@ def _findings(summary: Summary) -> Iterator[Block]:
         )
 
 
-def _environment(environment: Environment, is_the_only: bool) -> Iterator[Block]:
-    hardware, kit = environment.hardware, environment.kit
-    host = (
-        f"{hardware['cpu']}, {wording.counted(hardware['cores'], 'core')}, "
-        f"{hardware['memory_mib'] / 1024:.0f} GiB of memory, {hardware['system']}"
+def _environment(environment: Environment, is_the_only: bool) -> Table:
+    hardware = environment.hardware
+    device, host = (
+        f"{hardware[key] / 1024:.0f} GiB" for key in ("device_memory_mib", "memory_mib")
     )
-    device = f"{hardware['devices']} × {hardware['device']}, {hardware['device_memory_mib'] / 1024:.0f} GiB"
-    device = "The processor" if hardware["accelerator"] == "cpu" else device
+    cores = wording.counted(hardware["cores"], "core")
+    is_cpu = hardware["accelerator"] == "cpu"
+    devices = (
+        "The processor" if is_cpu else f"{hardware['devices']} × {hardware['device']}, {device}"
+    )
     lines = {
-        "Device": ", ".join(filter(None, [device, hardware["runtime"]])),
-        "Host": host,
-        "Software": ", ".join(
-            f"{name} {version}" for name, version in environment.packages.items()
+        "Runs": None if is_the_only else f"{environment.runs:,}",
+        "Host": f"{hardware['cpu']}, {cores}, {host} of memory, {hardware['system']}",
+        "Device": ", ".join(filter(None, [devices, hardware["runtime"]])),
+        "Software": ", ".join(" ".join(package) for package in environment.packages.items()),
+        "Kit": ", ".join(
+            f"accelrepro {k['version']} ({k['code_digest']})" for k in environment.kits
         ),
-        "Kit": f"accelrepro {kit['version']}, code {kit['code_digest']}",
     }
-    if not is_the_only:
-        yield Heading(3, f"For {wording.counted(environment.runs, 'run')}")
-    yield Table(
-        [], [[Cell(Strong(name)), Cell(text)] for name, text in lines.items()], flexible=[1]
-    )
+    return Table.of_facts({name: Cell(text) for name, text in lines.items() if text})
 
 
 def _method(summary: Summary) -> Iterator[Block]:
@@ -147,7 +146,7 @@ def _not_run(summary: Summary) -> Iterator[Block]:
         ]
         for (status, reason), rows in by_cause.items()
     ]
-    yield Table(["Variant", "Outcome", "Why"], lines, flexible=[0, 2, 2])
+    yield Table(["Variant", "Outcome", "Why"], lines, widths={0: 1, 2: 2})
 
 
 def _rebuilding(summary: Summary) -> Iterator[Block]:

@@ -29,7 +29,9 @@ def measure(plan: Plan, run: Run) -> None:
         read_record(spare).save(run.folder)  # it was finished after all; never measure it twice
         return
 
-    say(f"running {run.label}")
+    finished = sum(each.record.exists() for each in plan.runs.values())
+    to_run = sum(not each.skip_reason for each in plan.runs.values())
+    say(f"run {finished + 1} of {to_run}: {run.label}")
     provenance = {
         "spec": run.identity | {"settings": run.settings},
         "kit": {"version": __version__, "code_digest": layout.code_digest()},
@@ -46,7 +48,7 @@ def measure(plan: Plan, run: Run) -> None:
     (run.folder / OUTCOME).unlink(missing_ok=True)
     if record.status == "ok":
         shutil.rmtree(run.home / "checkpoints", ignore_errors=True)
-        say(f"  {run.label}: {record.metrics['time_s']:.2f} s")
+        say(f"  {run.label}: done, {record.metrics['time_s']:.2f} s of timed work")
     else:
         see = f" See {run.folder / LOG}" if record.status == "failed" else ""
         say(f"  {run.label}: {record.status.replace('_', ' ')}. {record.reason}{see}")
@@ -113,7 +115,7 @@ def _work(plan: Plan, run: Run, model: Found, machine_lock: Path) -> dict[str, A
     write_json(run.folder / "spec.json", spec)
     _take_failures(run)
     ending = run_to_the_end(
-        [*_launcher(processes), "-m", "accelrepro.worker", str(run.folder / "spec.json")],
+        [*launcher(processes), "-m", "accelrepro.worker", str(run.folder / "spec.json")],
         variables={"OMP_NUM_THREADS": str(threads), "MKL_NUM_THREADS": str(threads)},
         log=run.folder / LOG,
         time_limit_s=plan.config.time_limit_s,
@@ -128,7 +130,7 @@ def _work(plan: Plan, run: Run, model: Found, machine_lock: Path) -> dict[str, A
     return _explain(ending, failures, plan.config.time_limit_s)
 
 
-def _launcher(processes: int) -> list[str]:
+def launcher(processes: int) -> list[str]:
     if processes == 1:
         return [sys.executable]
     # On loopback, as the host's own name may not resolve in a container.

@@ -1,4 +1,4 @@
-"""Finds the answer to a multiple-choice question in generated text. None means that none is there."""
+"""Finds the answer to a multiple-choice question in generated text, if there is one."""
 
 import re
 import unicodedata

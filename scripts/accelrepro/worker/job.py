@@ -36,7 +36,7 @@ class Job:
         self.observed: dict[str, Any] = {}
         self._last_progress = time.monotonic()
 
-    def progress(self, done: int, total: int, unit: str, remark: str = "") -> None:
+    def progress(self, unit: str, done: int, total: int, remark: str = "") -> None:
         """Tell the terminal how far the work is, now and then."""
         if self.rank == 0 and time.monotonic() - self._last_progress > _PROGRESS_EVERY_S:
             print(f"\n{PROGRESS_PREFIX}{done:,} of {total:,} {unit}{remark}", flush=True)

@@ -1,6 +1,7 @@
 """`evaluate`: multiple-choice questions, by log-probability or from generated text."""
 
 import itertools
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -102,7 +103,7 @@ def _by_generating(job: Job, model: Any, tokenizer: Any, items: list[Item]) -> l
             prompts,
             settings.batch_size,
             settings.max_new_tokens,
-            lambda *n: job.progress(*n, "questions"),
+            partial(job.progress, "questions"),
         )
         texts = tokenizer.batch_decode(completions, skip_special_tokens=True)
         extract = EXTRACTORS[settings.extractor]
@@ -122,7 +123,7 @@ def _by_generating(job: Job, model: Any, tokenizer: Any, items: list[Item]) -> l
 def _choice_logprobs(job: Job, model: Any, tokenizer: Any, items: list[Item]) -> list[list[float]]:
     queries = [query for item in items for query in queries_of(item, tokenizer)]
     scored = token_logprobs(
-        model, queries, job.settings.batch_size, lambda *n: job.progress(*n, "sequences scored")
+        model, queries, job.settings.batch_size, partial(job.progress, "sequences scored")
     )
     sums = (float(each.sum()) for each in scored)
     return [list(itertools.islice(sums, len(item["continuations"]))) for item in items]

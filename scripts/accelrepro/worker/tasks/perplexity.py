@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from functools import partial
 
 import numpy as np
 
@@ -36,7 +37,7 @@ def run(job: Job) -> Result:
             token_logprobs(model, [Query(queries[0].tokens[:64], 1)], 1)
         with stopwatch.phase(WORK):
             scored = token_logprobs(
-                model, queries, settings.batch_size, lambda *n: job.progress(*n, "windows")
+                model, queries, settings.batch_size, partial(job.progress, "windows")
             )
 
     losses = -np.concatenate(scored)

@@ -74,7 +74,7 @@ class Monitor:
             self._evaluate()
         latest = next(entry for entry in reversed(self.history) if "eval_loss" in entry)
         remark = f", held-out loss {latest['eval_loss']:.3f}"
-        self._job.progress(self.step, self.steps, "updates", remark)
+        self._job.progress("updates", self.step, self.steps, remark)
         if self.step == self.steps:
             return False
 

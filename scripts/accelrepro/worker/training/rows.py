@@ -14,7 +14,7 @@ Row = NDArray[np.int64]
 
 class Rows:
     def __init__(self, documents: Documents, chosen: NDArray[Any], max_length: int) -> None:
-        """Cut the chosen documents into rows, which overlap by one token so that no target is lost."""
+        """Cut the chosen documents into rows that overlap by a token, so no target is lost."""
         targets = documents.lengths[chosen].astype(np.int64) - 1
         pieces = -(-targets // (max_length - 1))
         piece_number = np.arange(pieces.sum()) - np.repeat(np.cumsum(pieces) - pieces, pieces)
@@ -52,6 +52,6 @@ def count_overlap(training: Rows, held_out: Rows) -> int:
 
     tested = [fingerprint(held_out[index]) for index in range(len(held_out))]
     unseen = set(tested)
-    for index in np.flatnonzero(np.isin(training.lengths, held_out.lengths)):
+    for index in np.flatnonzero(np.isin(training.lengths, held_out.lengths)).tolist():
         unseen.discard(fingerprint(training[index]))
     return sum(each not in unseen for each in tested)

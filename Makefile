@@ -1,0 +1,32 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+INSTALLED := $(VENV)/.installed
+
+.PHONY: report test lint setup lock
+
+report: $(INSTALLED)
+	$(BIN)/snakemake --cores 8 reports/summary.pdf
+
+test: $(INSTALLED)
+	$(BIN)/pytest
+
+lint: $(INSTALLED)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	PATH="$(abspath $(BIN)):$$PATH" snakefmt --check Snakefile rules
+	$(BIN)/mypy
+
+setup: $(INSTALLED)
+
+# The pins are constraints, so pip installs only what this platform's build of torch needs.
+$(INSTALLED): pyproject.toml envs/host.lock.txt
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "accelrepro needs Python 3.11 or later: make PYTHON=python3.11")'
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --quiet --constraint envs/host.lock.txt --editable '.[dev]'
+	touch $@
+
+# Pins whatever is installed in the environment now.
+lock:
+	{ echo '# Written by `make lock`, and given to pip as constraints.'; \
+	  $(BIN)/python -m pip freeze --exclude-editable | sed 's/+.*//'; } > envs/host.lock.txt

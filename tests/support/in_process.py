@@ -1,0 +1,84 @@
+"""Runs a task as the workflow would, but in this process, to spare seconds of imports a run."""
+
+import gc
+import os
+import signal
+from dataclasses import dataclass
+from pathlib import Path
+from unittest import mock
+
+import accelerate.state
+import safetensors.torch
+
+from accelrepro.data.prepare import PREPARERS, Source
+from accelrepro.data.selection import Selection
+from accelrepro.files import read_json, read_json_lines, write_json
+from accelrepro.plan.tasks import TASKS
+from accelrepro.worker.__main__ import main
+
+
+@dataclass
+class Ran:
+    folder: Path
+    exit_status: int = 0
+
+    @property
+    def outcome(self):
+        paths = [self.folder / "outcome.json", *self.folder.glob("failure-*.json")]
+        return read_json(next(path for path in paths if path.exists()))
+
+    @property
+    def metrics(self):
+        assert self.outcome["status"] == "ok", self.outcome["reason"]
+        return self.outcome["metrics"]
+
+    def lines(self, name):
+        assert self.metrics
+        return read_json_lines(self.folder / f"{name}.jsonl")
+
+    @property
+    def logprobs(self):
+        return [line["logprobs"] for line in self.lines("predictions")]
+
+    @property
+    def weights(self):
+        assert self.metrics
+        return safetensors.torch.load_file(self.folder / "model" / "model.safetensors")
+
+
+def write_spec(folder, task, model, data, *, limit=None, examples=None, model_keys=None, **values):
+    checkpoint_every_s = values.pop("checkpoint_every_s", 600)
+    settings = TASKS[task].settings(**values)
+    sources = {
+        "data": Source([Path(data)], Selection(limit=limit)),
+        "examples": Source([examples], Selection()),
+        "tokenizer": Source([Path(model) / "config.json"], Selection()),
+    }
+    PREPARERS[TASKS[task].prepared_format](sources, folder / "data", **settings.preparation())
+    spec = {
+        "task": task,
+        "settings": settings.model_dump(),
+        "accelerator": "cpu",
+        "threads": 1 if values.get("processes", 1) > 1 else 2,
+        "model": {"folder": str(model), **(model_keys or {})},
+        "data": str(folder / "data"),
+        "output": str(folder),
+        "checkpoints": str(folder / "checkpoints"),
+        "checkpoint_every_s": checkpoint_every_s,
+        "machine_lock": str(folder / "lock"),
+    }
+    write_json(folder / "spec.json", spec)
+    return folder / "spec.json"
+
+
+def run_spec(spec):
+    handlers = {each: signal.getsignal(each) for each in (signal.SIGTERM, signal.SIGINT)}
+    try:
+        with mock.patch.dict(os.environ):
+            return Ran(spec.parent, main(spec))
+    finally:
+        gc.enable()
+        gc.unfreeze()
+        accelerate.state.AcceleratorState._reset_state(reset_partial_state=True)
+        for each, handler in handlers.items():
+            signal.signal(each, handler)

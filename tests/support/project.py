@@ -1,0 +1,75 @@
+"""A user's working folder, in which the real workflow runs."""
+
+import json
+import os
+import subprocess
+import sys
+import time
+
+import yaml
+
+from accelrepro import layout
+
+PDF, JSON = "reports/summary.pdf", "reports/summary.json"
+
+
+class Project:
+    def __init__(self, folder):
+        folder.mkdir(parents=True, exist_ok=True)
+        self.folder, self.environment = folder, {}
+        self.configure()
+
+    def configure(self, **config):
+        self.write("config.yaml", {"studies": ["study.yaml"], "accelerator": "cpu"} | config)
+
+    def write(self, name, content):
+        plain = json.loads(json.dumps(content, default=str))
+        (self.folder / name).write_text(yaml.safe_dump(plain, sort_keys=False, allow_unicode=True))
+
+    def study(self, title="A study", **experiments):
+        self.write("study.yaml", {"title": title, "experiments": experiments})
+
+    def start(self, *arguments, **options):
+        snakemake = [sys.executable, "-m", "snakemake", "-s", layout.SHIPPED / "Snakefile"]
+        return subprocess.Popen(
+            [*snakemake, "--cores", "8", *arguments],
+            cwd=self.folder,
+            env=os.environ | self.environment,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+            **options,
+        )
+
+    def run(self, *arguments, succeeds=True, **options):
+        process = self.start(*arguments, **options)
+        output, _ = process.communicate(timeout=900)
+        assert (process.returncode == 0) == succeeds, output
+        assert "Traceback" not in output, output
+        return output
+
+    @property
+    def summary(self):
+        return json.loads((self.folder / JSON).read_text())
+
+    @property
+    def rows(self):
+        return {f"{row['experiment']}/{row['variant']}": row for row in self.summary["rows"]}
+
+    @property
+    def records(self):
+        """Every record's bytes, by its path."""
+        return {
+            str(path.relative_to(self.folder)): path.read_bytes()
+            for path in sorted(self.folder.glob("results/**/result.json"))
+        }
+
+    def record(self, label):
+        return json.loads((self.folder / self.rows[label]["folder"] / "result.json").read_text())
+
+    def wait_for(self, pattern, process):
+        deadline = time.monotonic() + 300
+        while not any(self.folder.glob(pattern)):
+            assert process.poll() is None, process.stdout.read()
+            assert time.monotonic() < deadline
+            time.sleep(0.05)

@@ -1,0 +1,41 @@
+"""Models of a few thousand parameters, with a real byte-level tokenizer."""
+
+import tokenizers
+import torch
+import transformers
+
+from accelrepro import layout
+
+END = "<|endoftext|>"
+SENTENCES = layout.SAMPLE_DATA / "sentences.txt"
+QUESTIONS = layout.SAMPLE_DATA / "questions.csv"
+EXAMPLES = layout.SAMPLE_DATA / "question-examples.csv"
+STORY = layout.SAMPLE_DATA / "story.txt"
+
+
+def tokenizer(adds_bos=False):
+    bpe = tokenizers.ByteLevelBPETokenizer()
+    answers = ["Answer: A", "Answer: B", "Answer: C", "Answer: D"] * 50
+    lines = [*SENTENCES.read_text().splitlines(), *answers]
+    bpe.train_from_iterator(lines, vocab_size=600, special_tokens=[END, "<s>"], show_progress=False)
+    if adds_bos:
+        bpe.post_processor = tokenizers.processors.TemplateProcessing(
+            single="<s> $A", special_tokens=[("<s>", 1)]
+        )
+    return transformers.PreTrainedTokenizerFast(
+        tokenizer_object=tokenizers.Tokenizer.from_str(bpe.to_str()), eos_token=END, bos_token="<s>"
+    )
+
+
+def save(folder, architecture, adds_bos=False, **changes):
+    shape = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 4}
+    if architecture != "gpt2":
+        shape |= {"intermediate_size": 64, "num_key_value_heads": 2}
+    shape |= {"vocab_size": 600, "max_position_embeddings": 1024}
+    config = transformers.AutoConfig.for_model(
+        architecture, **shape | {"bos_token_id": 1, "eos_token_id": 0} | changes
+    )
+    torch.manual_seed(0)
+    transformers.AutoModelForCausalLM.from_config(config).save_pretrained(folder)
+    tokenizer(adds_bos).save_pretrained(folder)
+    return folder
