@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
 
-.PHONY: report test lint setup lock
+.PHONY: report test lint setup docs lock
 
 report: $(INSTALLED)
 	$(BIN)/snakemake --cores 8 reports/summary.pdf
@@ -18,6 +18,9 @@ lint: $(INSTALLED)
 	$(BIN)/mypy
 
 setup: $(INSTALLED)
+
+docs: $(INSTALLED)
+	$(BIN)/python -m accelrepro.plan.reference > docs/reference.md
 
 # The pins are constraints, so pip installs only what this platform's build of torch needs.
 $(INSTALLED): pyproject.toml envs/host.lock.txt

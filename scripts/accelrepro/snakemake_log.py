@@ -6,6 +6,7 @@ from snakemake.logging import logger
 from snakemake_interface_logger_plugins.common import LogEvent
 
 _ROUTINE_EVENTS = (
+    LogEvent.WORKFLOW_STARTED,
     LogEvent.JOB_INFO,
     LogEvent.JOB_STARTED,
     LogEvent.JOB_FINISHED,

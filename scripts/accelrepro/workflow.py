@@ -47,8 +47,8 @@ class Jobs:
             plan = make_plan(config, may_use_network=not is_dry)
             jobs = cls(plan, draft(plan))
             jobs._announce()
-            if config.strict and not is_dry and jobs._gone_wrong() and layout.PLAN.exists():
-                layout.PLAN.touch()  # with no job at all, Snakemake would exit with success
+        if not is_dry and not jobs._pending:
+            jobs.conclude()  # Snakemake calls no hook when it has nothing to do
         return jobs
 
     def runs_of_stage(self, stage: str) -> str:
@@ -89,10 +89,10 @@ class Jobs:
     def conclude(self) -> None:
         """Show the outcome, if the report is up to date."""
         pdf = layout.REPORTS / "summary.pdf"
-        sources = [layout.PLAN, self.plan_file, *self.records(None)]
-        if not all(path.exists() for path in [pdf, *sources]):
+        plans = [layout.PLAN, self.plan_file]
+        if not all(path.exists() for path in [pdf, layout.SUMMARY, *plans, *self.records(None)]):
             return
-        if max(path.stat().st_mtime for path in sources) > pdf.stat().st_mtime:
+        if max(path.stat().st_mtime for path in plans) > pdf.stat().st_mtime:
             return
         print(f"\n{overview(read_json(layout.SUMMARY))}\n", file=sys.stderr)
         say(f"the report is {pdf}, and {pdf.with_suffix('.md')}")

@@ -55,7 +55,13 @@ def test_a_prompt_that_ends_in_a_space_scores_like_one_that_does_not(run_task, q
 
 def test_examples_of_the_same_subject_come_before_the_question(run_task, qwen2):
     ran = run_task(
-        "evaluate", qwen2, QUESTIONS, limit=2, examples=EXAMPLES, shots=2, preamble="On {subject}.\n"
+        "evaluate",
+        qwen2,
+        QUESTIONS,
+        limit=2,
+        examples=EXAMPLES,
+        shots=2,
+        preamble="On {subject}.\n",
     )
     item = read_json_lines(ran.folder / "data" / "questions.jsonl")[1]
     with EXAMPLES.open() as file:

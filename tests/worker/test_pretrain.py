@@ -153,22 +153,25 @@ def test_padding_is_the_write_ups_collator(gpt2):
     torch.testing.assert_close(padded, {name: expected[name] for name in padded})
 
 
-@pytest.mark.parametrize("loop", ["accelerate", "trainer"])
-def test_bf16_is_observed_and_trains_nearly_as_fp32(run_task, llama, trainer, loop):
-    settings = {"precision": "bf16", "allow_emulation": True, "loop": loop}
+@pytest.mark.parametrize(
+    ("loop", "precision"), [("accelerate", "bf16"), ("trainer", "bf16"), ("accelerate", "fp16")]
+)
+def test_half_precision_is_observed_and_trains_nearly_as_fp32(
+    run_task, llama, trainer, loop, precision
+):
+    settings = {"precision": precision, "allow_emulation": True, "loop": loop}
     ran = run_task("pretrain", llama, SENTENCES, **SHORT | settings)
     observed = ran.outcome["observed"]
-    assert (observed["precision"], observed["weights_precision"]) == ("bf16", "fp32")
+    assert (observed["precision"], observed["weights_precision"]) == (precision, "fp32")
     first_loss, in_fp32 = (each.lines("metrics")[1]["loss"] for each in (ran, trainer))
     assert 0 < abs(first_loss - in_fp32) < 0.02
     assert ran.metrics["eval_loss"] == pytest.approx(trainer.metrics["eval_loss"], rel=0.01)
 
 
-@pytest.mark.parametrize("loop", ["accelerate", "trainer"])
-def test_fp16_training_on_a_cpu_is_never_quietly_fp32(run_task, llama, loop):
-    settings = {"precision": "fp16", "allow_emulation": True, "loop": loop}
+def test_the_trainer_is_caught_swapping_fp16_for_fp32_on_a_cpu(run_task, llama):
+    settings = {"precision": "fp16", "allow_emulation": True, "loop": "trainer"}
     outcome = run_task("pretrain", llama, SENTENCES, **SHORT | settings).outcome
-    assert outcome["status"] == "unsupported" and "loss scaling" in outcome["reason"]
+    assert outcome["status"] == "unsupported" and "ran with fp32" in outcome["reason"]
 
 
 def test_a_loss_that_becomes_nan_fails_the_run(run_task, gpt2):

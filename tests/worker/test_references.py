@@ -23,7 +23,10 @@ def test_logprobs_are_lm_evals(
     real_data, run_task, questions, reference, scoring, limit, batch_size
 ):
     expected = json.loads((real_data / "reference" / f"{reference}.json").read_text())["logprobs"]
-    model, data = download("HuggingFaceTB/SmolLM2-135M-Instruct"), real_data / "questions" / questions
+    model, data = (
+        download("HuggingFaceTB/SmolLM2-135M-Instruct"),
+        real_data / "questions" / questions,
+    )
     ran = run_task("evaluate", model, data, limit=limit, scoring=scoring, batch_size=batch_size)
     np.testing.assert_allclose(ran.logprobs, expected[:limit], atol=0.01)
 

@@ -66,7 +66,7 @@ def _warm_up(job: Job, model: Any, rows: Rows) -> None:
     """Make one pass forward and back, which leaves the weights as they are."""
     lay_out = pack if job.settings.packing else pad
     batch = lay_out(rows.take(range(min(job.settings.batch_size, len(rows)))))
-    with models.arithmetic(job, model), models.observing(job, model):
+    with models.arithmetic(job, model):
         if job.settings.packing:
             check_packing(model)
         loss = summed_loss(model, model, batch, job.settings.skip_unused_logits)

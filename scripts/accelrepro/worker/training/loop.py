@@ -9,6 +9,7 @@ import accelerate
 import torch
 import transformers
 
+from accelrepro.worker import models
 from accelrepro.worker.job import Job
 from accelrepro.worker.likelihood import logits_only_at
 from accelrepro.worker.training.batches import IGNORED, Batch, pack, pad
@@ -19,17 +20,16 @@ from accelrepro.worker.training.rows import Rows
 
 def train(job: Job, model: Any, rows: Rows, monitor: Monitor) -> None:
     settings = job.settings
-    mixed = settings.precision != "fp32" and model.dtype == torch.float32
-    accelerator = accelerate.Accelerator(
-        cpu=job.device.type == "cpu", mixed_precision=settings.precision if mixed else "no"
-    )
+    # Precision is not left to Accelerate, which on a CPU takes fp16 and computes in fp32.
+    accelerator = accelerate.Accelerator(cpu=job.device.type == "cpu", mixed_precision="no")
+    scaler = torch.amp.GradScaler(job.device.type, enabled=settings.precision == "fp16")
     torch.set_num_threads(job.observed["threads"])  # Accelerate has its own idea on a CPU
     optimizer = _optimizer(job, model)
     scheduler = transformers.get_scheduler(
         SCHEDULES[settings.schedule], optimizer, warmup_steps(job, monitor.steps), monitor.steps
     )
-    parallel_model, optimizer = accelerator.prepare(model.train(), optimizer)
-    accelerator.register_for_checkpointing(scheduler)
+    parallel_model = accelerator.prepare(model.train())
+    accelerator.register_for_checkpointing(optimizer, scheduler, scaler)
     transformers.set_seed(settings.seed + job.rank)  # each rank drops out units of its own
     if monitor.resume_from:
         accelerator.load_state(str(monitor.resume_from))
@@ -48,17 +48,19 @@ def train(job: Job, model: Any, rows: Rows, monitor: Monitor) -> None:
             with nullcontext() if is_last else accelerator.no_sync(parallel_model):
                 # A rank that a short last batch leaves idle must still join in the averaging.
                 batch = lay_out(rows.take(chosen or update[:1]))
-                summed = summed_loss(parallel_model, model, batch, settings.skip_unused_logits)
+                with models.arithmetic(job, model):
+                    summed = summed_loss(parallel_model, model, batch, settings.skip_unused_logits)
                 # Per token of the whole update, however it is divided among passes and ranks.
                 part = summed * (bool(chosen) / targets)
-                accelerator.backward(part * ranks)  # DDP averages the ranks' gradients
+                scaler.scale(part * ranks).backward()  # DDP averages the ranks' gradients
             loss += part.detach()
         if settings.max_grad_norm:
-            accelerator.clip_grad_norm_(parallel_model.parameters(), settings.max_grad_norm)
-        learning_rate = scheduler.get_last_lr()[0]
-        optimizer.step()
-        if not accelerator.optimizer_step_was_skipped:
-            scheduler.step()
+            scaler.unscale_(optimizer)
+            torch.nn.utils.clip_grad_norm_(model.parameters(), settings.max_grad_norm)
+        learning_rate = float(scheduler.get_last_lr()[0])
+        scaler.step(optimizer)
+        scaler.update()
+        scheduler.step()
         optimizer.zero_grad()
         if monitor.after_update(loss, tokens, learning_rate):
             accelerator.save_state(str(monitor.checkpoints.folder(monitor.step)))

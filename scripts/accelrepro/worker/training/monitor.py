@@ -3,6 +3,7 @@
 import math
 import signal
 import time
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -28,6 +29,7 @@ class Monitor:
         self._unread_losses: list[torch.Tensor] = []
         self._stop_asked = self._stopping = False
         self._last_saved = time.monotonic()
+        self._first_update = ExitStack()
         self.steps = steps
         self.checkpoints = Checkpoints(job.checkpoints)
         self.history: list[dict[str, Any]] = []  # an entry an update, after one for the start
@@ -60,11 +62,14 @@ class Monitor:
             self.initial_loss_sums = self.loss_sums
         for each in (signal.SIGTERM, signal.SIGINT):
             signal.signal(each, self._ask_to_stop)
+        # What counts is the precision of the loop's own passes, whatever it was configured with.
+        self._first_update.enter_context(models.observing(self._job, self._model))
         self._ranks.wait_for_all()
         self._job.stopwatch.enter(WORK)
 
     def after_update(self, loss: torch.Tensor, tokens: int, learning_rate: float) -> bool:
         """Take this rank's share of the update's mean loss, and the whole update's tokens."""
+        self._first_update.close()
         # Reading the loss now would stall the device at every update.
         self._unread_losses.append(loss.detach())
         self.history.append(

@@ -1,0 +1,107 @@
+"""Each mistake gets one message, with its place and its mend."""
+
+import textwrap
+
+import pytest
+
+from accelrepro.errors import UserError
+from accelrepro.plan.config import load_config
+from support.planning import plan_of
+from support.tiny_models import QUESTIONS
+
+HEAD = f"experiments:\n  quiz:\n    task: evaluate\n    model: org/model\n    data: {QUESTIONS}\n"
+
+
+def refusal(project, text, **overrides):
+    (project.folder / "study.yaml").write_text(text)
+    with pytest.raises(UserError) as caught:
+        plan_of(project, **overrides)
+    return str(caught.value)
+
+
+@pytest.mark.parametrize(
+    ("lines", "expected"),
+    [
+        ("batchsize: 4", ["study.yaml, line 6", "quiz.batchsize", "Did you mean 'batch_size'?"]),
+        ("varients: {}", ["Did you mean 'variants'?"]),
+        (
+            "variants:\n  a: {}\n  b: {precison: bf16}",
+            ["line 8", "variants.b.precison", "'precision'"],
+        ),
+        ("precision: bf17", ["line 6", "Did you mean 'bf16'?"]),
+        ("batch_size: 0", ["line 6", "greater than 0"]),
+        ("batch_size: true", ["line 6", "batch_size"]),
+        ("learning_rate: 2e-4", ["line 6", "unknown key"]),
+        ("shots: 1\nshots: 2", ["line 7", "given twice, first on line 6"]),
+        ("shots: 2", ["`shots` needs `examples`"]),
+        ("variants:\n  a: {}\n  b: {extends: aa}", ["line 8", "Did you mean 'a'?"]),
+        ("variants:\n  a: {model: gpt2}", ["belongs to the experiment"]),
+        ("variants:\n  a/b: {}", ["cannot be a name"]),
+        ("variants: [a, b]", ["line 6", "`key: value` pairs"]),
+        ("batch_size: {sweep: 4}", ["{sweep: [first, second"]),
+        ("batch_size: {sweep: [4, 4]}", ["second variant named 'baseline-4'"]),
+        ("batch_size: {sweep: [4, many]}", ["line 6", "'many'"]),
+        ("prompt: '{questoin}'", ["{questoin}", "Did you mean 'question'?"]),
+        ("prompt: '{question.__class__}'", ["never shows the question"]),
+        ("weights_precision: bf16", ["the same as `precision`"]),
+        ("tolerance: {acuracy: 0.1}", ["Did you mean 'accuracy'?"]),
+        ("scales: {publshed: {}}", ["Did you mean 'published'?"]),
+        ("scales:\n  published: {scoring: leter}", ["line 7", "Did you mean 'letter'?"]),
+        ("scales:\n  published: {data: {pth: x}}", ["line 7", "Did you mean 'path'?"]),
+        ("shots: [1", ["not valid YAML"]),
+    ],
+)
+def test_a_mistake_in_an_experiment(project, lines, expected):
+    message = refusal(project, HEAD + textwrap.indent(lines, "    ") + "\n")
+    for part in expected:
+        assert part in message
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "expected"),
+    [
+        ("evaluate", "evalute", "Did you mean 'evaluate'?"),
+        ("experiments", "experiment", "Did you mean 'experiments'?"),
+        ("    task", "\ttask", "spaces, not tabs"),
+        ("questions.csv", "question.csv", "Did you mean 'questions.csv'?"),
+        ("org/model", "./models/mine", "does not exist"),
+        ("org/model", "{from: quiz/baseline}", "no variant that makes a model"),
+        ("evaluate\n    model: org/model", "pretrain\n    model: {from: quiz/baseline}", "loop"),
+        (f"{QUESTIONS}", f"{{path: {QUESTIONS}, sha256: {'ab' * 32}}}", "has sha256"),
+        (
+            "evaluate",
+            "pretrain\n    variants: {a: {}, b: {split_seed: 1}}",
+            "same for every variant",
+        ),
+    ],
+)
+def test_a_mistake_in_the_studys_frame(project, old, new, expected):
+    message = refusal(project, HEAD.replace(old, new))
+    assert expected in message and "study.yaml, line" in message
+
+
+@pytest.mark.parametrize(
+    ("overrides", "expected"),
+    [
+        ({"repeat": 3}, "--config: repeat: unknown key. Did you mean 'repeats'?"),
+        ({"studies": ["asc25-selectoin"]}, "Did you mean 'asc25-selection'?"),
+        ({"studies": ["study.yaml", "./study.yaml"]}, "two of them are called 'study'"),
+        ({"only": ["qiuz"]}, "Did you mean 'quiz'?"),
+    ],
+)
+def test_a_mistake_in_the_config(project, overrides, expected):
+    assert expected in refusal(project, HEAD, **overrides)
+
+
+def test_a_mistake_in_the_config_file_has_its_line(project):
+    (project.folder / "config.yaml").write_text("# a comment\nscale: quick\nmachin: x\n")
+    assert "config.yaml, line 3: machin" in refusal(project, HEAD)
+
+
+def test_the_command_line_is_read_as_it_was_typed(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    typed = ["--config", "machine=4090_1", "repeats=3", "strict=true"]
+    config = load_config({"machine": 40901, "repeats": 3, "strict": True}, typed)
+    assert (config.machine, config.repeats, config.strict) == ("4090_1", 3, True)
+    with pytest.raises(UserError, match="given twice"):
+        load_config({"scale": "quick"}, [*typed, "--config", "scale=quick"])

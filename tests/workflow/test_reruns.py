@@ -1,0 +1,118 @@
+"""One study's life: what each change reruns, through the real workflow."""
+
+import json
+import re
+import shutil
+
+import pytest
+
+from support.project import JSON, PDF, Project
+from support.tiny_models import SENTENCES, STORY
+
+NOTHING = "Nothing to be done"
+
+
+def write_study(project, title="A study", **fast):
+    train = {"task": "pretrain", "model": "./model", "data": SENTENCES, "learning_rate": 3e-3}
+    variants = {"plain": {"batch_size": 32}, "fast": {"extends": "plain", "packing": True} | fast}
+    read = {"task": "perplexity", "model": {"from": "train/plain"}, "data": STORY}
+    project.study(title, train=train | {"variants": variants}, read=read)
+
+
+@pytest.fixture(scope="module")
+def original(tmp_path_factory, gpt2):
+    project = Project(tmp_path_factory.mktemp("original") / "my 项目")
+    shutil.copytree(gpt2, project.folder / "model")
+    write_study(project)
+    project.output = project.run(PDF)
+    return project
+
+
+@pytest.fixture
+def finished(original, project):
+    shutil.copytree(original.folder, project.folder, dirs_exist_ok=True)
+    return project
+
+
+def test_the_study_gives_its_outputs(original):
+    assert [row["quality"] for row in original.rows.values()] == ["baseline", "held", "baseline"]
+    assert "run 3 of 3: read/baseline" in original.output
+    assert "train/fast" in original.output.split("speed-up")[1]
+    assert "the report is reports/summary.pdf" in original.output
+    for suffix in ("pdf", "md", "typ", "csv"):
+        assert (original.folder / f"reports/summary.{suffix}").stat().st_size
+
+    trained, read = original.record("train/plain"), original.record("read/baseline")
+    assert trained["format_version"] == original.summary["format_version"] == 1
+    assert trained["metrics"]["eval_loss"] < trained["metrics"]["initial_eval_loss"] - 0.5
+    assert trained["metrics"]["peak_memory_mib"] > 100
+    assert read["metrics"]["perplexity"] < 400  # of 600 tokens: it is the trained model
+    assert read["inputs"]["model"]["sha256"] != trained["inputs"]["model"]["sha256"]
+
+
+def test_timed_runs_do_not_overlap_each_other_or_preprocessing(original):
+    def moment(path):
+        return path.stat().st_mtime_ns
+
+    spans = sorted(
+        (moment(path.with_name("spec.json")), moment(path))
+        for path in original.folder.glob("results/**/result.json")
+    )
+    prepared = max(map(moment, original.folder.glob("cache/prepared/*/prepared.json")))
+    moments = [prepared, *(each for span in spans for each in span)]
+    assert len(spans) == 3 and moments == sorted(moments)
+
+
+def test_a_second_call_does_nothing_even_without_the_cache(original):
+    shutil.rmtree(original.folder / ".snakemake")
+    (original.folder / "cache").rename(original.folder / "cleared")
+    try:
+        assert NOTHING in original.run(PDF)
+    finally:
+        (original.folder / "cleared").rename(original.folder / "cache")
+
+
+def test_editing_a_variant_reruns_it_alone_and_reverting_reruns_nothing(finished):
+    before, first_rows = finished.records, finished.rows
+    write_study(finished, batch_size=16)
+    finished.run(JSON)
+    (added,) = finished.records.keys() - before.keys()
+    assert "/train/fast-" in added and finished.rows["train/fast"]["metrics"]["steps"] == 36
+
+    after = finished.records
+    write_study(finished, title="Renamed")
+    finished.run(JSON)
+    assert finished.records == after and before.items() < after.items()
+    assert finished.rows == first_rows
+    assert finished.summary["studies"][0]["title"] == "Renamed"
+
+
+def test_results_copied_to_another_machine_rebuild_the_pdf_with_no_run(original, project):
+    shutil.copytree(original.folder / "results", project.folder / "results")
+    write_study(project)  # the model stays behind
+    machines = project.folder / "results" / "machines.json"
+    kept = json.loads(machines.read_text())
+    kept["by_accelerator"]["cpu"] |= {"seen_from": "the-cluster"}
+    machines.write_text(json.dumps(kept))
+    project.run(PDF)
+    assert project.records == original.records
+    assert (project.folder / PDF).read_bytes() == (original.folder / PDF).read_bytes()
+
+
+def test_forcing_overwrites_no_result(finished):
+    before = finished.records
+    finished.run(JSON, "--forcerun", "train", "evaluate")
+    assert finished.records == before
+
+
+def test_the_dag_has_every_stage_and_runs_take_turns(project, gpt2):
+    shutil.copytree(gpt2, project.folder / "model")
+    write_study(project)
+    output = project.run("--dry-run", PDF, "--config", "repeats=2")
+    for rule in ("plan", "prepare_data", "train", "evaluate", "analyse", "render_report"):
+        assert f"rule {rule}:" in output
+    assert not project.records and not (project.folder / "results" / "plan.json").exists()
+
+    jobs = re.findall(r"output: results/\S+/(\w+-r\d)-.*?priority: (\d+)", output, re.DOTALL)
+    order = [name for name, _ in sorted(jobs, key=lambda job: -int(job[1]))]
+    assert order == [f"{name}-r{n}" for n in (1, 2) for name in ("plain", "fast", "baseline")]
