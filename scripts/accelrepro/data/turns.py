@@ -1,0 +1,10 @@
+"""One turn of a conversation. Standard library only, so that the worker can import it."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Turn:
+    role: str  # "system", "user" or "assistant"
+    content: str
+    input: str = ""  # Alpaca's separate input, on a user turn
