@@ -1,4 +1,4 @@
-# study → plan → download → preprocess → train, evaluate → run records → analysis → report
+# study → plan → download → preprocess → train, infer, evaluate → run records → analysis → report
 
 import sys
 from pathlib import Path
@@ -38,6 +38,7 @@ include: "rules/plan.smk"
 include: "rules/download.smk"
 include: "rules/preprocess.smk"
 include: "rules/train.smk"
+include: "rules/infer.smk"
 include: "rules/evaluate.smk"
 include: "rules/report.smk"
 

@@ -2,7 +2,7 @@
 # `--config key=value` on the command line wins over this file.
 
 # Names of shipped studies, or paths to your own study files.
-# studies: [asc25-selection]
+# studies: [asc25-selection, scnet-dcu, resnet-lora-xpu]
 
 # Run just these experiments or variants, and what they need.
 # only: [gpt2, mmmlu/one-*]

@@ -36,6 +36,11 @@ def llama(tmp_path_factory):
     return tiny_models.save(folder, "llama", adds_bos=True, initializer_range=0.1)
 
 
+@pytest.fixture(scope="session")
+def resnet(tmp_path_factory):
+    return tiny_models.save_resnet(tmp_path_factory.mktemp("resnet"))
+
+
 @pytest.fixture
 def run_task(tmp_path):
     numbers = itertools.count()

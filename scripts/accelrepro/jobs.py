@@ -21,15 +21,17 @@ def download(plan: Plan, key: str) -> None:
 
 
 def preprocess(plan: Plan, key: str) -> None:
-    from accelrepro.data.prepare import PREPARERS, Source
+    from accelrepro.data.prepare import PREPARERS
+    from accelrepro.data.prepare.source import Source
     from accelrepro.data.selection import Selection
 
     preparation = plan.preparations[key]
-    say(f"preparing {preparation.inputs['data'].name}")
-    sources = {
-        role: Source(plan.find(source).files, Selection(**source.options))
-        for role, source in preparation.inputs.items()
-    }
+    if "data" in preparation.inputs:
+        say(f"preparing {preparation.inputs['data'].name}")
+    sources = {}
+    for role, source in preparation.inputs.items():
+        found = plan.find(source)
+        sources[role] = Source(found.files, Selection(**source.options), found.root)
     facts = PREPARERS[preparation.format](sources, preparation.folder, **preparation.options)
     write_json(preparation.manifest, {"format_version": 1, "facts": facts})
 

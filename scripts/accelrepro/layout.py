@@ -13,6 +13,7 @@ IS_CLONE = not (PACKAGE / "shipped").is_dir()
 SHIPPED = PACKAGE.parent.parent if IS_CLONE else PACKAGE / "shipped"
 STUDIES = SHIPPED / "studies"
 SAMPLE_DATA = STUDIES / "sample"
+ARCHITECTURES = STUDIES / "architectures"
 TEMPLATES = SHIPPED / "reports" / "templates"
 
 # Whatever names the runs lives under results/, so that copying that one folder is enough.

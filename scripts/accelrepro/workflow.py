@@ -74,9 +74,9 @@ class Jobs:
         if wildcards.run not in self._pending:
             return []
         run = self._plan.runs[wildcards.run]
-        makers = [self._plan.runs[run.model.made_by].record] if run.model.made_by else []
+        makers = [maker.record for maker in self._plan.makers_of(run)]
         prepared = self._plan.preparations[run.preparation].manifest
-        return [prepared, *_manifests([run.model]), *makers, layout.SCRATCH / "ready"]
+        return [prepared, *_manifests(run.models), *makers, layout.SCRATCH / "ready"]
 
     def priority_of_run(self, wildcards: Any) -> int:
         """Order the runs repeat by repeat, so that a drifting machine slows all variants alike."""

@@ -1,7 +1,7 @@
 import pytest
 
 from accelrepro.analysis.results import Results
-from support.made_up import HARDWARE, ended, quiz, summary_of, training
+from support.made_up import HARDWARE, ended, quiz, records, summary_of, training
 from support.tiny_models import QUESTIONS
 
 
@@ -87,3 +87,28 @@ def test_a_variant_that_fails_in_one_repeat_has_no_figures(project):
     row = pair(project, "pretrain", training((9.0, 9.0, 9.0)), flaky)
     assert (row.status, row.speedup.value) == ("failed", None)
     assert row.reason == "In 1 of 3 repeats: Because."
+
+
+def reported(*lines, items=None, higher=False):
+    samples = {
+        "reported": list(lines),
+        "reported_items": items or lines[-1:],
+        "higher_is_better": higher,
+    }
+    return Results(records((1.0,), {"figure": lines[-1]}, samples=samples))
+
+
+@pytest.mark.parametrize(
+    ("baseline", "variant", "verdict"),
+    [
+        (reported(9, 2.0), reported(9, 2.02), "held"),
+        (reported(9, 2.0), reported(9, 2.1), "degraded"),
+        (reported(2.0, higher=True), reported(2.1), "held"),
+        (reported(2.0, higher=True), reported(1.9), "degraded"),
+        (reported(2.0, 2.0), reported(2.0, 2.0), "inconclusive"),
+        (reported(2.0, items=[1, 2, 3]), reported(2.0, items=[3, 2, 1]), "inconclusive"),
+    ],
+)
+def test_a_commands_verdict(project, baseline, variant, verdict):
+    keys = {"command": ["x"], "quality_metric": "figure", "quality_direction": "lower"}
+    assert pair(project, "command", baseline, variant, **keys).quality == verdict

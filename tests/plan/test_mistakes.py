@@ -7,7 +7,7 @@ import pytest
 from accelrepro.errors import UserError
 from accelrepro.plan.config import load_config
 from support.planning import plan_of
-from support.tiny_models import QUESTIONS
+from support.tiny_models import DRAWINGS, QUESTIONS
 
 HEAD = f"experiments:\n  quiz:\n    task: evaluate\n    model: org/model\n    data: {QUESTIONS}\n"
 
@@ -105,3 +105,42 @@ def test_the_command_line_is_read_as_it_was_typed(tmp_path, monkeypatch):
     assert (config.machine, config.repeats, config.strict) == ("4090_1", 3, True)
     with pytest.raises(UserError, match="given twice"):
         load_config({"scale": "quick"}, [*typed, "--config", "scale=quick"])
+
+
+COMMAND = {"task": "command", "quality_metric": "loss", "quality_direction": "lower"}
+TUNE = {"task": "finetune", "model": "org/model", "data": QUESTIONS}
+LOOK = {"task": "classify", "model": "org/model", "data": DRAWINGS / "train"}
+FROM_FIRST = {"task": "generate", "model": {"from": "first/baseline"}, "prompt_length": 4}
+
+
+@pytest.mark.parametrize(
+    ("experiments", "expected"),
+    [
+        ([COMMAND | {"command": ["x", "{rate}"], "rtae": 1}], "Did you mean 'rate'?"),
+        ([COMMAND | {"command": ["x", "{rate}"]}], "unknown placeholder {rate}"),
+        ([COMMAND | {"command": "x --fast"}], "valid list"),
+        ([COMMAND | {"command": ["x", "{data}"]}], "has no `data`"),
+        ([COMMAND | {"command": ["x"], "inputs": ["gone.py"]}], "gone.py does not exist"),
+        ([{"task": "generate", "model": "org/model"}], "either `data`"),
+        (
+            [{"task": "generate", "model": {"architecture": "llama2-7b"}, "prompt_length": 4}],
+            "'llama-2-7b'",
+        ),
+        ([{"task": "finetune", "model": "org/model", "dta": "x"}], "Did you mean 'data'?"),
+        ([{"task": "finetune", "model": "org/model"}], "needs `data`"),
+        ([TUNE | {"test_data": QUESTIONS}], "takes no `test_data`"),
+        ([TUNE | {"method": "full", "quantization": "nf4"}], "cannot be trained"),
+        ([LOOK | {"adapter": "pixel_branch"}], "needs `classes`"),
+        ([LOOK | {"data": DRAWINGS}], "train"),
+        ([LOOK, FROM_FIRST], "no variant that makes a model for this task"),
+        (
+            [TUNE | {"model": {"name": "org/model", "random_weights": True}}, FROM_FIRST],
+            "merge: true",
+        ),
+    ],
+)
+def test_a_mistake_in_a_tasks_inputs(project, experiments, expected):
+    project.study(**dict(zip(("first", "second"), experiments, strict=False)))
+    with pytest.raises(UserError, match=r"study\.yaml, line") as caught:
+        plan_of(project)
+    assert expected in str(caught.value)

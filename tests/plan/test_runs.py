@@ -5,8 +5,9 @@ import shutil
 
 import pytest
 
+from accelrepro import layout
 from support.planning import names_of, plan_of
-from support.tiny_models import QUESTIONS, SENTENCES, STORY
+from support.tiny_models import DRAWINGS, QUESTIONS, SENTENCES, STORY
 
 
 @pytest.fixture
@@ -123,3 +124,19 @@ def test_a_shipped_study_skips_what_needs_more_devices(project, devices, skipped
     options = {"studies": "asc25-selection", "scale": "published", "accelerator": "cuda"}
     runs = plan_of(project, devices, **options).runs.values()
     assert {run.identity["variant"] for run in runs if run.skip_reason} == skipped
+
+
+def test_moving_an_image_to_another_class_renames_the_run(project):
+    shutil.copytree(DRAWINGS / "train", project.folder / "photos")
+    project.study(look={"task": "classify", "model": "org/model", "data": "photos"})
+    before = names_of(project)
+    (project.folder / "photos" / "zebra").rename(project.folder / "photos" / "zorilla")
+    assert changed(before, names_of(project)) == {"look/baseline"}
+
+
+@pytest.mark.parametrize("scale", ["quick", "published"])
+def test_every_shipped_study_plans(project, scale):
+    shipped = sorted(path.stem for path in layout.STUDIES.glob("*.yaml"))
+    assert [
+        study.name for study in plan_of(project, studies=shipped, scale=scale).studies
+    ] == shipped

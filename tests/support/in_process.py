@@ -10,7 +10,10 @@ from unittest import mock
 import accelerate.state
 import safetensors.torch
 
-from accelrepro.data.prepare import PREPARERS, Source
+from accelrepro.cores import usable_cores
+from accelrepro.data.images import image_files
+from accelrepro.data.prepare import PREPARERS
+from accelrepro.data.prepare.source import Source
 from accelrepro.data.selection import Selection
 from accelrepro.files import read_json, read_json_lines, write_json
 from accelrepro.plan.tasks import TASKS
@@ -46,21 +49,31 @@ class Ran:
         return safetensors.torch.load_file(self.folder / "model" / "model.safetensors")
 
 
-def write_spec(folder, task, model, data, *, limit=None, examples=None, model_keys=None, **values):
+def source(path, limit=None):
+    path = Path(path)
+    if path.is_dir():
+        return Source(image_files(path), Selection(limit=limit), root=path)
+    return Source([path], Selection(limit=limit))
+
+
+def write_spec(folder, task, model, data, *, limit=None, model_keys=None, **values):
     checkpoint_every_s = values.pop("checkpoint_every_s", 600)
+    paths = {role: values.pop(role, None) for role in ("examples", "test_data")}
+    sources = {role: source(path) for role, path in paths.items() if path}
+    if data:
+        sources["data"] = source(data, limit)
+    if TASKS[task].needs_tokenizer:
+        sources["tokenizer"] = source(Path(model) / "config.json")
     settings = TASKS[task].settings(**values)
-    sources = {
-        "data": Source([Path(data)], Selection(limit=limit)),
-        "examples": Source([examples], Selection()),
-        "tokenizer": Source([Path(model) / "config.json"], Selection()),
-    }
+    whole_model = {"adapters": [], "random_weights": False, "config": {}, "revision": None}
     PREPARERS[TASKS[task].prepared_format](sources, folder / "data", **settings.preparation())
     spec = {
         "task": task,
         "settings": settings.model_dump(),
         "accelerator": "cpu",
-        "threads": 1 if values.get("processes", 1) > 1 else 2,
-        "model": {"folder": str(model), **(model_keys or {})},
+        "threads": max(min(usable_cores(), 2) // values.get("processes", 1), 1),
+        "model": {"folder": str(model), "origin": str(model), **whole_model, **(model_keys or {})},
+        "places": {"folder": str(folder.parent)},
         "data": str(folder / "data"),
         "output": str(folder),
         "checkpoints": str(folder / "checkpoints"),

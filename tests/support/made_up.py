@@ -25,7 +25,7 @@ def training(times=(10.0,), loss=4.0, initial=9.0, noise=0.0, updates=100, overl
     samples = {
         "loss_sums": (per_token * counts).tolist(),
         "initial_loss_sums": ((initial + np.sin(counts)) * counts).tolist(),
-        "token_counts": counts.tolist(),
+        "target_counts": counts.tolist(),
         "held_out_in_training": overlap,
         "uniform_loss": initial,
     }

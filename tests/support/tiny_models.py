@@ -11,6 +11,16 @@ SENTENCES = layout.SAMPLE_DATA / "sentences.txt"
 QUESTIONS = layout.SAMPLE_DATA / "questions.csv"
 EXAMPLES = layout.SAMPLE_DATA / "question-examples.csv"
 STORY = layout.SAMPLE_DATA / "story.txt"
+CHATS = layout.SAMPLE_DATA / "chats.json"
+PROMPTS = layout.SAMPLE_DATA / "prompts.txt"
+DRAWINGS = layout.SAMPLE_DATA / "drawings"
+SHAPES = layout.SAMPLE_DATA / "shapes-train.parquet"
+
+# Like Llama 3's, it writes the BOS itself; like ChatML, it ends a turn with a new line.
+CHAT_TEMPLATE = (
+    "{{ bos_token }}{% for m in messages %}[{{ m.role }}]\n{{ m.content }}{{ eos_token }}\n"
+    "{% endfor %}{% if add_generation_prompt %}[assistant]\n{% endif %}"
+)
 
 
 def tokenizer(adds_bos=False):
@@ -23,7 +33,11 @@ def tokenizer(adds_bos=False):
             single="<s> $A", special_tokens=[("<s>", 1)]
         )
     return transformers.PreTrainedTokenizerFast(
-        tokenizer_object=tokenizers.Tokenizer.from_str(bpe.to_str()), eos_token=END, bos_token="<s>"
+        tokenizer_object=tokenizers.Tokenizer.from_str(bpe.to_str()),
+        eos_token=END,
+        pad_token=END,
+        bos_token="<s>",
+        chat_template=CHAT_TEMPLATE if adds_bos else None,
     )
 
 
@@ -38,4 +52,13 @@ def save(folder, architecture, adds_bos=False, **changes):
     torch.manual_seed(0)
     transformers.AutoModelForCausalLM.from_config(config).save_pretrained(folder)
     tokenizer(adds_bos).save_pretrained(folder)
+    return folder
+
+
+def save_resnet(folder):
+    shape = {"embedding_size": 8, "hidden_sizes": [16, 32], "depths": [1, 1], "num_labels": 10}
+    torch.manual_seed(0)
+    transformers.ResNetForImageClassification(transformers.ResNetConfig(**shape)).save_pretrained(
+        folder
+    )
     return folder

@@ -93,13 +93,12 @@ def test_generated_text_is_what_each_prompt_gives_alone(
     assert ran.outcome["work"]["generated_tokens"] == new_tokens
 
 
-def test_an_empty_output_is_no_answer_and_padding_is_not_counted(run_task, tmp_path):
+def test_generation_stops_counting_at_the_end_token(run_task, tmp_path):
     model = tiny_models.save(tmp_path / "mute", "qwen2")
     transformers.GenerationConfig(eos_token_id=list(range(600))).save_pretrained(model)
     options = {"scoring": "generate", "extractor": "last_character"}
     ran = run_task("evaluate", model, QUESTIONS, limit=4, **options)
     assert [line["new_tokens"] for line in ran.lines("predictions")] == [1] * 4
-    assert last_character("", "wxyz") is None
 
 
 @pytest.mark.parametrize("scoring", ["letter", "generate"])
@@ -225,6 +224,8 @@ def test_first_answer(text, expected):
     assert first_answer(text, CHOICES) == expected
 
 
-@pytest.mark.parametrize(("text", "expected"), [("B \n", 1), ("B.", None), ("B, not DNA", 0)])
+@pytest.mark.parametrize(
+    ("text", "expected"), [("B \n", 1), ("B.", None), ("", None), ("B, not DNA", 0)]
+)
 def test_last_character_is_as_blind_as_it_was_written(text, expected):
     assert last_character(text, CHOICES) == expected

@@ -15,12 +15,16 @@ from accelrepro.supervisor.measure import launcher
 from accelrepro.worker.protocol import EXIT_STOPPED, Unsupported
 from accelrepro.worker.training.batches import check_packing, pack, pad
 from accelrepro.worker.training.monitor import Monitor
-from accelrepro.worker.training.rows import count_overlap, split
+from accelrepro.worker.training.rows import Row, count_overlap, split
 from support.in_process import Ran, run_spec, write_spec
 from support.tiny_models import SENTENCES
 
 # 41 training rows: the last update of each epoch has a single row.
 SHORT = {"limit": 46, "epochs": 2, "batch_size": 4, "learning_rate": 1e-3, "weight_decay": 0.1}
+
+
+def row_of(tokens):
+    return Row(np.array(tokens), np.array(tokens))
 
 
 def assert_same_training(ran, reference, model):
@@ -85,7 +89,7 @@ def test_both_loops_report_gpt2s_loss_per_predicted_token(run_task, gpt2):
 
 def test_held_out_loss_is_the_saved_models_loss_per_real_token(trainer):
     model = transformers.AutoModelForCausalLM.from_pretrained(trainer.folder / "model")
-    training, held_out = split(Documents(trainer.folder / "data" / "tokens.bin"), 0.1, 0, 1024)
+    training, held_out = split(trainer.folder / "data", 0.1, 0, 1024)
     with torch.no_grad():
         expected = model(**pad(held_out.take(range(len(held_out))))).loss.item()
     assert trainer.metrics["eval_loss"] == pytest.approx(expected, rel=1e-5)
@@ -117,7 +121,7 @@ def test_stopping_in_the_second_epoch_and_resuming_gives_the_same_weights(
 
 def test_a_truncated_checkpoint_is_not_resumed_from(run_task, gpt2):
     first = run_task("pretrain", gpt2, SENTENCES, steps=3, checkpoint_every_s=0)
-    weights, (checkpoint,) = first.weights, first.folder.glob("checkpoints/*/model.safetensors")
+    weights, (checkpoint,) = first.weights, first.folder.glob("checkpoints/*/state.pt")
     checkpoint.write_bytes(checkpoint.read_bytes()[:1000])
     again = run_spec(first.folder / "spec.json")
     assert "resumed_at_step" not in again.outcome["observed"]
@@ -127,10 +131,10 @@ def test_a_truncated_checkpoint_is_not_resumed_from(run_task, gpt2):
 @pytest.mark.parametrize("architecture", ["gpt2", "qwen2", "llama"])
 def test_editing_one_packed_row_leaves_the_others_logits(request, architecture):
     model = transformers.AutoModelForCausalLM.from_pretrained(request.getfixturevalue(architecture))
-    second = np.array([7, 8, 9])
+    second = [7, 8, 9]
     alone = model(torch.tensor(second)[None]).logits[0]
     for first in ([1, 2, 3, 4], [5, 5, 6, 6]):
-        batch = pack([np.array(first), second])
+        batch = pack([row_of(first), row_of(second)])
         assert batch["labels"].tolist() == [[-100, *first[1:], -100, 8, 9]]
         torch.testing.assert_close(model(**batch, use_cache=False).logits[0, 4:], alone)
 
@@ -149,7 +153,7 @@ def test_padding_is_the_write_ups_collator(gpt2):
     tokenizer.pad_token = tokenizer.eos_token
     rows = [tokenizer(text) for text in ("a short row", "and a rather longer one")]
     expected = transformers.DataCollatorForLanguageModeling(tokenizer, mlm=False)(rows)
-    padded = pad([np.array(row["input_ids"]) for row in rows])
+    padded = pad([row_of(row["input_ids"]) for row in rows])
     torch.testing.assert_close(padded, {name: expected[name] for name in padded})
 
 
@@ -186,9 +190,9 @@ def test_a_misspelt_config_key_is_refused(run_task, gpt2):
 
 def test_long_documents_are_cut_without_losing_a_target(tmp_path):
     documents = [list(range(100 * n, 100 * n + length)) for n, length in enumerate([2, 5, 6, 13])]
-    write_documents(tmp_path / "t.bin", documents, vocabulary=1000)
-    parts = split(Documents(tmp_path / "t.bin"), held_out=0.25, seed=0, max_length=5)
-    rows = [[row.tolist() for row in part.take(range(len(part)))] for part in parts]
+    write_documents(tmp_path / "tokens.bin", documents, vocabulary=1000)
+    parts = split(tmp_path, held_out=0.25, seed=0, max_length=5)
+    rows = [[row.tokens.tolist() for row in part.take(range(len(part)))] for part in parts]
     assert max(len(row) for part in rows for row in part) == 5
     targets = sorted(token for part in rows for row in part for token in row[1:])
     assert targets == [token for document in documents for token in document[1:]]
@@ -197,8 +201,8 @@ def test_long_documents_are_cut_without_losing_a_target(tmp_path):
 
 
 def test_repeated_documents_count_as_overlap(tmp_path):
-    write_documents(tmp_path / "t.bin", [[1, 2, 3]] * 10, vocabulary=1000)
-    assert count_overlap(*split(Documents(tmp_path / "t.bin"), 0.2, 0, 8)) == 2
+    write_documents(tmp_path / "tokens.bin", [[1, 2, 3]] * 10, vocabulary=1000)
+    assert count_overlap(*split(tmp_path, 0.2, 0, 8)) == 2
 
 
 def test_the_token_index_is_read_as_megatron_wrote_it(real_data, tmp_path):

@@ -68,7 +68,8 @@ def test_the_published_scale_downloads_from_a_mirror_and_then_runs_offline(proje
     assert generated["observed"]["weights_precision"] == "fp32"
     folder = project.folder / project.rows["mmmlu/baseline"]["folder"]
     assert read_json_lines(folder / "generations.jsonl")[0]["prompt"] == (
-        "问题: 场景0\n如何？\nA) 错，错\nB) 错，对\nC) 对，错\nD) 对，对\n请你给出答案（只输出一个字母）: "
+        "问题: 场景0\n如何？\nA) 错，错\nB) 错，对\n"
+        "C) 对，错\nD) 对，对\n请你给出答案（只输出一个字母）: "
     )
 
 

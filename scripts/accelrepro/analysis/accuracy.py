@@ -1,4 +1,4 @@
-"""What a list of multiple-choice predictions amounts to."""
+"""What a list of predictions, of choices or of classes, amounts to."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -24,12 +24,16 @@ def accuracy(predictions: Predictions) -> Estimate:
 def by_subject(predictions: Predictions) -> dict[str, Predictions]:
     groups: dict[str, list[dict[str, Any]]] = {}
     for prediction in predictions:
-        groups.setdefault(prediction["subject"], []).append(prediction)
+        if "subject" in prediction:
+            groups.setdefault(prediction["subject"], []).append(prediction)
     return dict(sorted(groups.items()))
 
 
 def chance(predictions: Predictions) -> float:
-    return fmean(1 / len(prediction["logprobs"]) for prediction in predictions)
+    """Return what guessing scores: among a question's choices, or always the largest class."""
+    if "logprobs" in predictions[0]:
+        return fmean(1 / len(prediction["logprobs"]) for prediction in predictions)
+    return max(Counter(each["answer"] for each in predictions).values()) / len(predictions)
 
 
 def beats_chance(predictions: Predictions) -> bool:

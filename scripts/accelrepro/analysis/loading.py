@@ -23,11 +23,14 @@ def _results(runs: list[Run]) -> Results:
         else read_record(run.record)
         for run in runs
     ]
-    folder, metrics = runs[0].folder, records[0].metrics
+    folder, first = runs[0].folder, records[0]
+    if first.status != "ok" or runs[0].task == "command":  # whose files are the program's own
+        return Results(records)
     return Results(
         records,
-        predictions=_lines(folder / "predictions.jsonl", metrics.get("items")),
-        history=_lines(folder / "metrics.jsonl", metrics.get("steps")),
+        predictions=_lines(folder / "predictions.jsonl", first.metrics.get("items")),
+        history=_lines(folder / "metrics.jsonl", first.metrics.get("steps")),
+        answers=_lines(folder / "generations.jsonl", first.samples.get("answers")),
     )
 
 

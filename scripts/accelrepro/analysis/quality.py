@@ -1,79 +1,21 @@
-"""Did a variant keep the baseline's quality? Each judge pairs the two on held-out items."""
+"""For each kind of task, how a variant is paired with the baseline on held-out items."""
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Literal
+from statistics import fmean
 
 import numpy as np
 from numpy.typing import NDArray
 
 from accelrepro.analysis import accuracy
 from accelrepro.analysis.results import Results
-from accelrepro.analysis.statistics import Estimate, paired_proportions, ratio_of_sums
+from accelrepro.analysis.statistics import (
+    Estimate,
+    difference_of_means,
+    paired_proportions,
+    ratio_of_sums,
+)
+from accelrepro.analysis.verdict import Change, Judge
 from accelrepro.plan.study import Tolerance
-
-Verdict = Literal["baseline", "held", "degraded", "inconclusive"]
-
-
-@dataclass(frozen=True)
-class Change:
-    """One measure of the difference from the baseline, and how much harm is allowed in it."""
-
-    name: str
-    estimate: Estimate
-    allowed: float
-    show: Callable[[float], str]
-    unit: str = ""
-    higher_is_better: bool = False
-
-    @property
-    def verdict(self) -> Verdict:
-        low, high = self.estimate.low, self.estimate.high
-        if low is None or high is None:
-            return "inconclusive"
-        least_harm, most_harm = (-high, -low) if self.higher_is_better else (low, high)
-        if least_harm > self.allowed:
-            return "degraded"
-        return "held" if most_harm <= self.allowed else "inconclusive"
-
-    def __str__(self) -> str:
-        value, low, high = self.estimate.value, self.estimate.low, self.estimate.high
-        assert value is not None
-        interval = "too few items for an interval"
-        if low is not None and high is not None:
-            interval = f"{self.show(low)} to {self.show(high)}"
-        limit = self.show(-self.allowed if self.higher_is_better else self.allowed)
-        return f"{self.name} {self.show(value)}{self.unit} ({interval}; limit {limit})"
-
-
-@dataclass(frozen=True)
-class Judge:
-    metric: str
-    # No changes means that the two cannot be paired.
-    changes: Callable[[Results, Results, Tolerance], list[Change]]
-    # Says why the baseline has no quality to lose, if so.
-    nothing_to_lose: Callable[[Results, Tolerance], str | None]
-
-    def __call__(
-        self, baseline: Results, variant: Results, tolerance: Tolerance
-    ) -> tuple[Verdict, str]:
-        same_data = _data_checksum(baseline) == _data_checksum(variant)
-        changes = self.changes(baseline, variant, tolerance) if same_data else []
-        if not changes:
-            return "inconclusive", "It was scored on other items than the baseline."
-        evidence = "; ".join(map(str, changes))
-        evidence = f"{evidence[0].upper()}{evidence[1:]}."
-        verdicts = {change.verdict for change in changes}
-        if "degraded" in verdicts:
-            return "degraded", evidence
-        if reason := self.nothing_to_lose(baseline, tolerance):
-            return "inconclusive", f"{evidence} But {reason}, so it had nothing to lose."
-        return "held" if verdicts == {"held"} else "inconclusive", evidence
-
-
-def _data_checksum(results: Results) -> str | None:
-    return results.first.inputs.get("data", {}).get("sha256")
 
 
 def _hundredths(share: float) -> str:
@@ -86,7 +28,7 @@ def _percent(share: float) -> str:
 
 def _loss_differences(baseline: Results, variant: Results) -> NDArray[np.float64] | None:
     before, after = baseline.first.samples, variant.first.samples
-    if before["token_counts"] != after["token_counts"]:
+    if before["target_counts"] != after["target_counts"]:
         return None
     return np.asarray(np.subtract(after["loss_sums"], before["loss_sums"]))
 
@@ -109,32 +51,33 @@ def _loss_did_not_fall(baseline: Results, tolerance: Tolerance) -> str | None:
 def _perplexity_changes(baseline: Results, variant: Results, tolerance: Tolerance) -> list[Change]:
     if (differences := _loss_differences(baseline, variant)) is None:
         return []
-    factor = ratio_of_sums(differences, baseline.first.samples["token_counts"]).exp()
+    factor = ratio_of_sums(differences, baseline.first.samples["target_counts"]).exp()
     rise = Estimate(**{key: each - 1 for key, each in factor.model_dump(exclude_none=True).items()})
     return [Change("perplexity", rise, tolerance.perplexity, _percent)]
 
 
 def _predicts_nothing(baseline: Results, tolerance: Tolerance) -> str | None:
     samples = baseline.first.samples
-    loss = ratio_of_sums(samples["loss_sums"], samples["token_counts"])
+    loss = ratio_of_sums(samples["loss_sums"], samples["target_counts"])
     if (loss.high or math.inf) + math.log1p(tolerance.perplexity) < samples["uniform_loss"]:
         return None
     return "the baseline predicts no better than a uniform guess"
 
 
 def _accuracy_changes(baseline: Results, variant: Results, tolerance: Tolerance) -> list[Change]:
-    pairs = list(zip(baseline.predictions, variant.predictions, strict=True))
+    pairs = zip(baseline.predictions, variant.predictions, strict=True)
     moves = [accuracy.is_right(after) - accuracy.is_right(before) for before, after in pairs]
-    changes = [
+    change = paired_proportions(moves.count(1), moves.count(-1), len(moves))
+    return [
         Change(
-            "accuracy",
-            paired_proportions(moves.count(1), moves.count(-1), len(moves)),
-            tolerance.accuracy,
-            _hundredths,
-            unit=" points",
-            higher_is_better=True,
+            "accuracy", change, tolerance.accuracy, _hundredths, " points", higher_is_better=True
         )
     ]
+
+
+def _choice_changes(baseline: Results, variant: Results, tolerance: Tolerance) -> list[Change]:
+    changes = _accuracy_changes(baseline, variant, tolerance)
+    pairs = zip(baseline.predictions, variant.predictions, strict=True)
     # Under another prompt, or for other continuations, they are other quantities.
     if baseline.first.data["sha256"] == variant.first.data["sha256"]:
         shifts = [np.abs(np.subtract(a["logprobs"], b["logprobs"])).mean() for a, b in pairs]
@@ -152,8 +95,50 @@ def _only_guesses(baseline: Results, _: Tolerance) -> str | None:
     return None
 
 
+def _only_remembers(baseline: Results, tolerance: Tolerance) -> str | None:
+    if baseline.first.samples["held_out_in_training"] > len(baseline.predictions) / 2:
+        return "the baseline was tested on its own training images"
+    return _only_guesses(baseline, tolerance)
+
+
+def _reported_changes(baseline: Results, variant: Results, tolerance: Tolerance) -> list[Change]:
+    """Pair the items if the program lists them, else compare repeats, else take it at its word."""
+    before, after = (each.first.samples["reported_items"] for each in (baseline, variant))
+    runs = [
+        [record.samples["reported"][-1] for record in each.records] for each in (baseline, variant)
+    ]
+    scale = abs(fmean(runs[0])) or 1
+    if len(before) == len(after) > 1:
+        change = ratio_of_sums(np.subtract(after, before), np.full(len(before), scale))
+    else:
+        change = difference_of_means(np.divide(runs[1], scale), np.divide(runs[0], scale))
+    higher_is_better = baseline.first.samples["higher_is_better"]
+    return [
+        Change(
+            "the reported figure",
+            change,
+            tolerance.reported,
+            _percent,
+            "",
+            higher_is_better,
+            needs_interval=False,
+        )
+    ]
+
+
+def _did_not_improve(baseline: Results, _: Tolerance) -> str | None:
+    samples = baseline.first.samples
+    first, last = samples["reported"][0], samples["reported"][-1]
+    improved = last > first if samples["higher_is_better"] else last < first
+    if improved or len(samples["reported"]) == 1:
+        return None
+    return "the baseline's figure ended no better than it began"
+
+
 JUDGES = {
     "loss": Judge("eval_loss", _loss_changes, _loss_did_not_fall),
     "perplexity": Judge("perplexity", _perplexity_changes, _predicts_nothing),
-    "accuracy": Judge("accuracy", _accuracy_changes, _only_guesses),
+    "accuracy": Judge("accuracy", _choice_changes, _only_guesses),
+    "classification": Judge("accuracy", _accuracy_changes, _only_remembers),
+    "reported": Judge(None, _reported_changes, _did_not_improve),
 }

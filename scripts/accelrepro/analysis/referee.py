@@ -44,12 +44,13 @@ def _constant_answer(case: Case) -> str | None:
     if not (constant := accuracy.constant_answer(case.results.predictions)):
         return None
     choice, count, answers = constant
-    return f"{count} of its {answers} answers are {LETTERS[choice]}."
+    names = case.results.first.samples.get("classes", LETTERS)
+    return f"{count} of its {answers} answers are {names[choice]}."
 
 
 def _unanswered(case: Case) -> str | None:
     metrics = case.results.first.metrics
-    if not metrics.get("unanswered"):
+    if not case.results.predictions or not metrics.get("unanswered"):
         return None
     return (
         f"No answer was found in {metrics['unanswered']} of {metrics['items']} outputs; "
@@ -60,8 +61,10 @@ def _unanswered(case: Case) -> str | None:
 def _overlap(case: Case) -> str | None:
     record = case.results.first
     if count := record.samples.get("held_out_in_training"):
-        total = len(record.samples["token_counts"])
-        return f"{count:,} of the {total:,} held-out rows also occur among the training rows."
+        total = len(record.samples["target_counts"])
+        return (
+            f"{count:,} of the {total:,} items that it is tested on are also in its training data."
+        )
     if count := record.data.get("among_examples"):
         return f"{count:,} of the questions are shown, solved, among their own examples."
     return None
@@ -112,6 +115,14 @@ def _emulated(case: Case) -> str | None:
     return "The device only emulates this precision, so the time says nothing of its speed."
 
 
+def _self_reported(case: Case) -> str | None:
+    if "reported" not in case.results.first.samples:
+        return None
+    return (
+        "All but the time and the memory is as the program reports it; the time includes its start."
+    )
+
+
 def _sample_data(case: Case) -> str | None:
     if not case.on_sample_data:
         return None
@@ -128,5 +139,6 @@ CHECKS: dict[str, Callable[[Case], str | None]] = {
     "noisy": _noisy,
     "drift": _drift,
     "emulated": _emulated,
+    "self_reported": _self_reported,
     "sample_data": _sample_data,
 }

@@ -16,6 +16,7 @@ class Results:
     records: list[Record]
     predictions: list[dict[str, Any]] = field(default_factory=list)
     history: list[dict[str, Any]] = field(default_factory=list)
+    answers: list[dict[str, Any]] = field(default_factory=list)
 
     @property
     def first(self) -> Record:

@@ -27,15 +27,20 @@ def geometric_mean(values: Sequence[float]) -> float:
 
 
 def speedup(baseline_s: Sequence[float], variant_s: Sequence[float]) -> Estimate:
-    """Return the ratio of geometric mean times, with Welch's t-interval on their logarithms."""
-    logs = [np.log(baseline_s), np.log(variant_s)]
-    difference = float(logs[0].mean() - logs[1].mean())
-    if min(map(len, logs)) < REPEATS_FOR_AN_INTERVAL:
-        return Estimate(value=difference).exp()
-    variances = [each.var(ddof=1) / len(each) for each in logs]
-    weights = sum(v**2 / (len(each) - 1) for v, each in zip(variances, logs, strict=True))
+    """Return the ratio of geometric mean times, with an interval from their logarithms."""
+    return difference_of_means(np.log(baseline_s), np.log(variant_s)).exp()
+
+
+def difference_of_means(first: ArrayLike, second: ArrayLike) -> Estimate:
+    """Return the first mean less the second, with Welch's interval if both have enough repeats."""
+    groups = [np.asarray(first, float), np.asarray(second, float)]
+    difference = float(groups[0].mean() - groups[1].mean())
+    if min(map(len, groups)) < REPEATS_FOR_AN_INTERVAL:
+        return Estimate(value=difference)
+    variances = [each.var(ddof=1) / len(each) for each in groups]
+    weights = sum(v**2 / (len(each) - 1) for v, each in zip(variances, groups, strict=True))
     freedom = sum(variances) ** 2 / weights if weights else 1
-    return _t_interval(difference, math.sqrt(sum(variances)), freedom).exp()
+    return _t_interval(difference, math.sqrt(sum(variances)), freedom)
 
 
 def proportion(count: int, total: int) -> Estimate:

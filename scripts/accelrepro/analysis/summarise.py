@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from accelrepro.analysis import accuracy
+from accelrepro.analysis.classes import class_errors
 from accelrepro.analysis.quality import JUDGES
 from accelrepro.analysis.referee import Case, flags_of, on_same_hardware
 from accelrepro.analysis.results import Results
@@ -21,11 +22,13 @@ from accelrepro.analysis.summary import (
 )
 from accelrepro.files import digest
 from accelrepro.plan.schema import Input, Plan, PlannedExperiment, PlannedVariant
+from accelrepro.plan.study import DATA_ROLES
 from accelrepro.plan.tasks import TASKS
 from accelrepro.records import Record
 
 # Without an interval, a smaller gain is within what two runs of one variant often differ by.
 LEAST_INDICATIVE_SPEEDUP = 1.1
+_TIMED = ("_s", "_ms", "_s_with_prompt")
 _POINTS_IN_A_CURVE = 200
 _SHAPES_RESULTS = {"studies", "only", "scale", "repeats", "accelerator", "machine"}
 
@@ -63,6 +66,9 @@ class _Ladder:
         self._plan, self._study, self._planned = plan, study, planned
         self._task = TASKS[planned.task]
         self._judge = JUDGES[self._task.judge]
+        self._throughput = (
+            self._task.throughput or planned.variants[0].settings["throughput_metric"]
+        )
         self._variants = {variant.name: variant for variant in planned.variants}
         self._results = {variant.name: results[variant.runs[0]] for variant in planned.variants}
         self._baseline = next((name for name, each in self._results.items() if each.is_ok), None)
@@ -76,10 +82,15 @@ class _Ladder:
         fastest = max(held, key=lambda row: row.speedup.value or 0, default=None)
         return Experiment(
             study=self._study,
-            model=_source(planned.model, record.inputs.get("model", {}), {}),
-            data=_source(planned.data, record.inputs.get("data", {}), record.data),
-            throughput_metric=self._task.throughput,
-            quality_metric=self._judge.metric,
+            inputs={
+                role: _source(planned.inputs[role], record.inputs.get(role, {}))
+                for role in ("model", *DATA_ROLES, "inputs")
+                if role in planned.inputs
+            },
+            data=record.data,
+            judge=self._task.judge,
+            throughput_metric=self._throughput,
+            quality_metric=self._judge.metric or planned.variants[0].settings["quality_metric"],
             baseline=self._baseline,
             nothing_to_lose=doubt,
             recommended=None if doubt else fastest.variant if fastest else self._baseline,
@@ -110,7 +121,9 @@ class _Ladder:
         row.times_s, row.phases_s = results.values("time_s"), results.first.phases_s
         row.observed = results.first.observed
         row.subjects, row.curves = _subjects(results), _curves(results.history)
-        row.flags = flags_of(Case(results, baseline, row.changes, self._planned.data.is_sample))
+        row.classes, row.answers = class_errors(results), results.answers
+        is_sample = any(source.is_sample for source in self._planned.inputs.values())
+        row.flags = flags_of(Case(results, baseline, row.changes, is_sample))
         if results is baseline:
             row.speedup, row.quality = Estimate(value=1.0), "baseline"
         else:
@@ -123,8 +136,10 @@ class _Ladder:
 
     def _metrics(self, results: Results) -> dict[str, float | int | None]:
         metrics = dict(results.first.metrics)
-        for timed in ("time_s", self._task.throughput):
-            metrics[timed] = geometric_mean(results.values(timed))
+        for name in metrics:
+            is_timed = name.endswith(_TIMED) or name == self._throughput
+            if is_timed and (values := results.values(name)) and min(values) > 0:
+                metrics[name] = geometric_mean(values)
         metrics["peak_memory_mib"] = max(results.values("peak_memory_mib"), default=None)
         if results.predictions:
             interval = accuracy.accuracy(results.predictions)
@@ -149,15 +164,10 @@ def _speedup(reference: Results, results: Results) -> Estimate:
     return speedup(reference.values("time_s"), results.values("time_s"))
 
 
-def _source(planned: Input, observed: dict[str, Any], facts: dict[str, Any]) -> Source:
+def _source(planned: Input, observed: dict[str, Any]) -> Source:
     revision = observed.get("revision") or planned.identity.get("revision")
-    return Source(
-        name=planned.name,
-        options=planned.options,
-        revision=revision,
-        sha256=observed.get("sha256"),
-        facts=facts,
-    )
+    sha256 = observed.get("sha256")
+    return Source(name=planned.name, options=planned.options, revision=revision, sha256=sha256)
 
 
 def _subjects(results: Results) -> list[Subject]:
@@ -168,13 +178,11 @@ def _subjects(results: Results) -> list[Subject]:
 
 
 def _curves(history: list[dict[str, Any]]) -> dict[str, list[tuple[float, float]]]:
-    """Return each curve against the tokens seen, averaged down to a size worth drawing."""
-    tokens_seen = np.cumsum([entry.get("tokens", 0) for entry in history])
+    """Return each curve against the data seen, averaged down to a size worth drawing."""
+    seen = np.cumsum([entry.get("tokens") or entry.get("images", 0) for entry in history])
     curves = {}
     for name in ("loss", "eval_loss", "learning_rate"):
-        points = [
-            (x, entry[name]) for x, entry in zip(tokens_seen, history, strict=True) if name in entry
-        ]
+        points = [(x, entry[name]) for x, entry in zip(seen, history, strict=True) if name in entry]
         if points:
             groups = np.array_split(np.array(points), min(len(points), _POINTS_IN_A_CURVE))
             curves[name] = [tuple(group.mean(axis=0).tolist()) for group in groups]

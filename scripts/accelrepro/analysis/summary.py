@@ -4,8 +4,8 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from accelrepro.analysis.quality import Verdict
 from accelrepro.analysis.statistics import Estimate
+from accelrepro.analysis.verdict import Verdict
 from accelrepro.records import Status
 
 
@@ -18,6 +18,14 @@ class Subject(BaseModel):
     name: str
     items: int
     accuracy: Estimate
+
+
+class ClassErrors(BaseModel):
+    name: str
+    images: int = 0
+    errors_before: int = 0
+    errors: int = 0
+    taken_for: list[int]  # a row of the confusion matrix; the last is for any other output
 
 
 class Row(BaseModel):
@@ -41,7 +49,9 @@ class Row(BaseModel):
     times_s: list[float] = []
     phases_s: dict[str, float] = {}
     subjects: list[Subject] = []
-    curves: dict[str, list[tuple[float, float]]] = {}  # name → (tokens seen, value)
+    classes: list[ClassErrors] = []
+    answers: list[dict[str, str]] = []  # `prompt`, `before` and `text`
+    curves: dict[str, list[tuple[float, float]]] = {}  # name → (tokens or images seen, value)
 
 
 class Source(BaseModel):
@@ -49,7 +59,6 @@ class Source(BaseModel):
     options: dict[str, Any] = {}
     revision: str | None = None
     sha256: str | None = None
-    facts: dict[str, Any] = {}
 
 
 class Experiment(BaseModel):
@@ -58,9 +67,10 @@ class Experiment(BaseModel):
     title: str | None
     description: str | None
     task: str
-    model: Source
-    data: Source
-    throughput_metric: str
+    inputs: dict[str, Source]
+    data: dict[str, Any]  # counts of what was read and dropped
+    judge: str
+    throughput_metric: str | None
     quality_metric: str
     baseline: str | None = None  # the first variant that ran
     nothing_to_lose: str | None = None

@@ -11,6 +11,8 @@ from numpy.typing import NDArray
 
 from accelrepro.files import replacing
 
+IGNORED = -100  # the label of a token that is not to be learnt
+
 # Magic, version, type code, number of sequences, number of documents plus one.
 _HEADER = struct.Struct("<9sQBQQ")
 _MAGIC = b"MMIDIDX\0\0"

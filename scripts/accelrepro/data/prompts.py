@@ -1,10 +1,10 @@
-"""Questions made into prompts. A template is searched for placeholders, never evaluated."""
+"""Questions made into prompts."""
 
-import re
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
-from accelrepro.errors import UserError, suggest
+from accelrepro import placeholders
+from accelrepro.errors import UserError
 
 if TYPE_CHECKING:
     from accelrepro.data.questions import Question
@@ -13,21 +13,10 @@ LETTERS = "ABCDEFGHIJ"
 LETTER = "{question}\n{choices}\nAnswer:"
 TEXT = "{question}\nAnswer:"
 
-_PLACEHOLDER = re.compile(r"\{\{|\}\}|\{(\w+)\}")
-
-
-def check_placeholders(template: str, known: Sequence[str]) -> None:
-    for name in filter(None, _PLACEHOLDER.findall(template)):
-        if name not in known:
-            raise ValueError(
-                f"unknown placeholder {{{name}}}. {suggest(name, known)} "
-                "For a brace itself, write it twice."
-            )
-
 
 def check_template(template: str) -> None:
-    check_placeholders(template, ["question", "choices", "subject", *LETTERS])
-    if "question" not in _PLACEHOLDER.findall(template):
+    placeholders.check(template, ["question", "choices", "subject", *LETTERS])
+    if "question" not in placeholders.names_in(template):
         raise ValueError("the template never shows the question. Add {question}.")
 
 
@@ -52,7 +41,7 @@ def build_prompt(
     for example in examples:
         asked = _ask(example, template)
         solved.append(asked + separator_after(asked) + options_of(example, by_text)[example.answer])
-    opening = _fill(preamble, {"subject": _subject(question)})
+    opening = placeholders.fill(preamble, {"subject": _subject(question)})
     return opening + "\n\n".join([*solved, _ask(question, template)])
 
 
@@ -78,7 +67,7 @@ def _subject(question: "Question") -> str:
 
 def _ask(question: "Question", template: str) -> str:
     choices = dict(zip(LETTERS, question.choices, strict=False))
-    shown = {name for name in _PLACEHOLDER.findall(template) if name and name in LETTERS}
+    shown = {name for name in placeholders.names_in(template) if name in LETTERS}
     if shown and shown != set(choices):
         raise UserError(
             f"`prompt` shows the choices {', '.join(sorted(shown))}, but the question "
@@ -86,8 +75,4 @@ def _ask(question: "Question", template: str) -> str:
         )
     listed = "\n".join(f"{letter}. {choice}" for letter, choice in choices.items())
     values = {"question": question.text.strip(), "choices": listed, "subject": _subject(question)}
-    return _fill(template, values | choices)
-
-
-def _fill(template: str, values: Mapping[str, str]) -> str:
-    return _PLACEHOLDER.sub(lambda match: values[match[1]] if match[1] else match[0][0], template)
+    return placeholders.fill(template, values | choices)

@@ -13,12 +13,13 @@ from accelrepro.files import digest, sha256_of
 _DESCRIPTIONS = (
     "config.json", "generation_config.json", "tokenizer*", "special_tokens_map.json",
     "added_tokens.json", "vocab.*", "merges.txt", "*.model", "*.tiktoken", "chat_template.*",
+    "preprocessor_config.json",
 )  # fmt: skip
 _WEIGHTS_BY_PREFERENCE = ("model*.safetensors*", "pytorch_model*.bin*")
 
 
 class Unavailable(UserError):
-    """The Hub answered, and will not give this source: it is gated, private or absent."""
+    """A source is not to be had as things stand: it is gated, private or never published."""
 
 
 class Download(BaseModel):
@@ -49,24 +50,31 @@ class Found(BaseModel):
     files: list[Path]
     sha256: str
     revision: str | None = None
+    root: Path | None = None  # where the files' folders have a meaning, as classes do
 
     @classmethod
-    def of(cls, checksums: Mapping[Path, str], revision: str | None = None) -> "Found":
-        named = sorted((file.name, checksum) for file, checksum in checksums.items())
+    def of(cls, checksums: Mapping[Path, str], root: Path | None = None) -> "Found":
+        named = sorted(
+            (file.relative_to(root).as_posix() if root else file.name, checksum)
+            for file, checksum in checksums.items()
+        )
         sha256 = named[0][1] if len(named) == 1 else digest(named)
-        return cls(files=list(checksums), sha256=sha256, revision=revision)
+        return cls(files=list(checksums), sha256=sha256, root=root)
 
     @classmethod
     def of_files(cls, files: Iterable[Path], revision: str | None = None) -> "Found":
-        return cls.of({file: sha256_of(file) for file in files}, revision)
+        found = cls.of({file: sha256_of(file) for file in files})
+        return found.model_copy(update={"revision": revision})
 
     @classmethod
     def of_model(cls, folder: Path) -> "Found":
-        return cls.of_files(folder / name for name in choose_model_files(names_in(folder), True))
+        names = names_in(folder)
+        adapter = [name for name in names if name.startswith("adapter_")]
+        return cls.of_files(folder / name for name in adapter or choose_model_files(names, True))
 
     @property
     def folder(self) -> Path:
-        return self.files[0].parent
+        return self.root or self.files[0].parent
 
     def missing_file(self) -> Path | None:
         return next((file for file in self.files if not file.exists()), None)

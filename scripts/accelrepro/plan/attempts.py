@@ -13,15 +13,14 @@ def choose_attempts(plan: Plan) -> None:
         run.attempt = max((int(number) for number in numbers if number.isdecimal()), default=1)
         if (spare := run.folder / SPARE_RECORD).exists() and not run.record.exists():
             shutil.copyfile(spare, run.record)
-        maker = plan.runs[run.model.made_by] if run.model.made_by else None
-        if run.record.exists() and _is_due_again(run, maker, plan.config.retry):
+        if run.record.exists() and _is_due_again(run, plan.makers_of(run), plan.config.retry):
             run.attempt += 1
 
 
-def _is_due_again(run: Run, maker: Run | None, retry: Collection[str]) -> bool:
+def _is_due_again(run: Run, makers: list[Run], retry: Collection[str]) -> bool:
     record = read_record(run.record)
-    if maker and maker.is_pending:
+    if any(maker.is_pending for maker in makers):
         return True
-    if maker and record.status == "skipped":
-        return read_record(maker.record).status == "ok"
+    if makers and record.status == "skipped":
+        return all(read_record(maker.record).status == "ok" for maker in makers)
     return record.status in retry or (record.crashed and "crashed" in retry)

@@ -10,7 +10,7 @@ from accelrepro.errors import UserError
 from accelrepro.plan.document import Document, Strict
 
 CONFIG_FILE = Path("config.yaml")
-DEFAULT_STUDIES = ["asc25-selection"]
+DEFAULT_STUDIES = ["asc25-selection", "scnet-dcu", "resnet-lora-xpu"]
 
 Scale = Literal["quick", "published"]
 Retry = Literal["crashed", "failed", "unsupported", "out_of_memory", "timed_out"]

@@ -109,14 +109,15 @@ def _experiment(document: Document, name: str, scale: Scale) -> Experiment:
     written |= _layer(document, *scales.get(scale, (None, key)))
 
     own_keys = ExperimentKeys.model_fields
-    any_setting = {setting for task in TASKS.values() for setting in task.settings.model_fields}
-    shared = {name: entry for name, entry in written.items() if name in any_setting}
-    rest = {name: entry for name, entry in written.items() if name not in shared}
-    keys = _validate(document, ExperimentKeys, rest, key, "scales", *sorted(any_setting))
+    shared = {name: entry for name, entry in written.items() if name not in own_keys}
+    frame = {name: entry for name, entry in written.items() if name in own_keys}
+    keys = _validate(document, ExperimentKeys, frame, key)
     if keys.task not in TASKS:
         raise document.error(written["task"].key, f"unknown task. {suggest(keys.task, TASKS)}")
+    task = TASKS[keys.task]
 
     variants_key = written["variants"].key if "variants" in written else key
+    beside = ("extends", "scales", *own_keys)
     variants: dict[str, Variant] = {}
     layers: dict[str, Layer] = {}
     for declared, values in keys.variants.items():
@@ -132,9 +133,14 @@ def _experiment(document: Document, name: str, scale: Scale) -> Experiment:
         for variant, layer in _sweep(document, declared, inherited | own):
             if variant in variants:
                 raise document.error(variant_key, f"makes a second variant named '{variant}'.")
-            settings = _validate(document, TASKS[keys.task].settings, layer, variant_key, "extends")
+            settings = _validate(document, task.settings, layer, variant_key, *beside)
             variants[variant], layers[variant] = Variant(variant, extends, settings), layer
             _check_in_experiment(document, keys, variants[variant], variants, variant_key)
+    # Last, so that a misspelt `data` is reported as that, and not as missing.
+    for role in set(keys.roles()) - {*task.required, *task.optional}:
+        raise document.error(written[role].key, f"the task `{keys.task}` takes no `{role}`.")
+    for role in set(task.required) - set(keys.roles()):
+        raise document.error(key, f"the task `{keys.task}` needs `{role}`.")
     return Experiment(name, keys, variants, written)
 
 
@@ -150,7 +156,11 @@ def _extended(document: Document, extends: Written | None, earlier: dict[str, La
 
 
 def _sweep(document: Document, name: str, layer: Layer) -> Iterator[tuple[str, Layer]]:
-    swept = {setting: entry for setting, entry in layer.items() if isinstance(entry.value, dict)}
+    swept = {
+        setting: entry
+        for setting, entry in layer.items()
+        if isinstance(entry.value, dict) and "sweep" in entry.value
+    }
     for value, key in swept.values():
         if list(value) != ["sweep"] or not isinstance(value["sweep"], list) or not value["sweep"]:
             raise document.error(key, "expected one value, or `{sweep: [first, second, …]}`.")
@@ -173,7 +183,7 @@ def _check_in_experiment(
     key: Key,
 ) -> None:
     try:
-        variant.settings.check_inputs(["examples"] if keys.examples else [])
+        variant.settings.check_inputs(keys.roles())
     except ValueError as error:
         raise document.error(key, str(error)) from None
     baseline = next(iter(variants.values()))

@@ -2,52 +2,23 @@
 
 import glob
 import re
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 from accelrepro import layout
+from accelrepro.data.images import image_files
 from accelrepro.data.sources import Download, Found, choose_model_files, names_in
 from accelrepro.data.tables import is_data_file
 from accelrepro.errors import UserError, suggest
-from accelrepro.files import digest, read_json, sha256_of, write_json
+from accelrepro.files import digest, sha256_of
+from accelrepro.plan.checksums import Checksums
 from accelrepro.plan.config import Config
 from accelrepro.plan.schema import Input
 from accelrepro.plan.study import DataSource, ModelSource
+from accelrepro.plan.tasks.base import Task
 
 _HUB_NAME = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*", re.ASCII)
-
-
-class Checksums:
-    """Local files' checksums, remembered under results/.
-
-    A large file is then read only when it changes, and finished runs keep their names on a
-    machine that has the results but not the model.
-    """
-
-    def __init__(self) -> None:
-        self._stored = read_json(layout.CHECKSUMS) if layout.CHECKSUMS.exists() else {}
-        self._sources: dict[str, Any] = dict(self._stored.get("sources", {}))
-
-    def of(self, source: str, files: list[Path]) -> dict[str, str]:
-        """Return each file's checksum, by its path."""
-        known, current = self._sources.get(source, {}), {}
-        for file in files:
-            status = file.stat()
-            # No copy or edit can keep the ctime, as it can the mtime.
-            stamp = [status.st_size, status.st_ctime_ns, status.st_ino]
-            entry = known.get(str(file))
-            if not entry or entry["stamp"] != stamp:
-                entry = {"stamp": stamp, "sha256": sha256_of(file)}
-            current[str(file)] = entry
-        self._sources[source] = current
-        return self.remembered(source)
-
-    def remembered(self, source: str) -> dict[str, str]:
-        return {path: entry["sha256"] for path, entry in self._sources.get(source, {}).items()}
-
-    def save(self) -> None:
-        if self._sources != self._stored.get("sources", {}):
-            write_json(layout.CHECKSUMS, {"format_version": 1, "sources": self._sources})
 
 
 class InputResolver:
@@ -58,9 +29,11 @@ class InputResolver:
         self._config, self._checksums = config, checksums
 
     def model(self, source: ModelSource, tokenizer_only: bool = False) -> Input:
-        assert source.name
         weights = not (source.random_weights or tokenizer_only)
         options = source.model_dump(include={"random_weights", "config"}, exclude_defaults=True)
+        if source.architecture:
+            return self._architecture(source.architecture, options, tokenizer_only)
+        assert source.name
         options = {} if tokenizer_only else options
         memo = f"{self._study}: model {source.name}" + ("" if weights else ", no weights")
         folder = self._location(source.name) or self._folder / Path(source.name).expanduser()
@@ -77,41 +50,76 @@ class InputResolver:
         pins = {"hub": source.name, "revision": source.revision}
         return self._remote(source.name, options, pins, kind="model", weights=weights)
 
-    def data(self, source: DataSource, may_take_first_lines: bool) -> Input:
-        options = source.selection()
-        name = source.path or source.url or f"{source.hub}/{source.file}"
+    def data(self, source: DataSource, task: Task) -> Input:
+        options, origin = source.selection(), source.hub or source.location
+        name = source.path or source.url or f"{origin}/{source.file}"
         if source.path:
             path = self._folder / Path(source.path).expanduser()
-        elif source.hub and source.file and (location := self._location(source.hub)):
+        elif origin and source.file and (location := self._location(origin)):
             path = location / source.file
+        elif source.location:
+            lacking = (
+                f"The data {origin} is not public. Supply a folder that holds {source.file}: "
+                f"locations: {{{origin}: FOLDER}}."
+            )
+            return Input(name=name, identity={"location": name}, lacking=lacking)
         else:
             pins = source.model_dump(include={"hub", "file", "revision", "url", "sha256"})
-            takes_lines = may_take_first_lines and name.endswith(".txt")
+            takes_lines = task.prepared_format == "tokens" and name.endswith(".txt")
             lines = source.limit if takes_lines and not (source.where or source.sha256) else None
             return self._remote(name, options, pins, kind="data", first_lines=lines)
 
         memo = f"{self._study}: data {name}"
-        files = self._data_files(path, source.path or glob.escape(str(path.absolute())))
+        files = self._data_files(path, source.path or glob.escape(str(path.absolute())), task)
         checksums = self._checksums.of(memo, files) if files else self._absent(memo, path)
-        resolved = self._local(name, options, checksums)
+        has_subfolders = any(path in Path(file).parents[1:] for file in checksums)
+        resolved = self._local(name, options, checksums, root=path if has_subfolders else None)
         assert resolved.local
         resolved.local.verify(source.sha256, name)
-        resolved.is_sample = path.resolve().is_relative_to(layout.SAMPLE_DATA) or bool(
-            set(checksums.values()) & self._sample_checksums()
-        )
+        # By content, as a copy such as `accelrepro init` makes is no more real than the original.
+        resolved.is_sample = not _sample_checksums().isdisjoint(checksums.values())
         return resolved
 
-    def _data_files(self, path: Path, pattern: str) -> list[Path]:
+    def files(self, patterns: list[str]) -> Input:
+        """Resolve a command's declared inputs."""
+        checksums: dict[str, str] = {}
+        for pattern in patterns:
+            path, memo = self._folder / pattern, f"{self._study}: input {pattern}"
+            matches = [path] if path.exists() else self._glob(pattern)
+            files = [file for match in matches for file in _files_in(match)]
+            checksums |= self._checksums.of(memo, files) if files else self._absent(memo, path)
+        return self._local(", ".join(patterns), {}, checksums)
+
+    def _architecture(self, name: str, options: dict[str, Any], tokenizer_only: bool) -> Input:
+        if name not in (shipped := names_in(layout.ARCHITECTURES)):
+            raise UserError(f"no architecture is called '{name}'. {suggest(name, shipped)}")
+        if tokenizer_only:
+            raise UserError(
+                "an `architecture` has no tokenizer, and this task needs one. "
+                "Use `name` with `random_weights: true`."
+            )
+        config = layout.ARCHITECTURES / name / "config.json"
+        options = options | {"random_weights": True}
+        return self._local(name, options, {str(config): sha256_of(config)})
+
+    def _data_files(self, path: Path, pattern: str, task: Task) -> list[Path]:
         if path.is_file():
             return [path]
-        if path.is_dir():
-            files = sorted(file for file in path.iterdir() if file.is_file() and is_data_file(file))
-            if not files:
-                raise UserError(f"{path} holds no data files. Name a file, or a glob such as */*.")
-            return files
+        if not path.is_dir():
+            return list(filter(is_data_file, self._glob(pattern)))
+        if task.modality is None:
+            return _files_in(path)
+        files = image_files(path) if task.modality == "images" else []
+        files = files or sorted(filter(is_data_file, filter(Path.is_file, path.iterdir())))
+        if not files:
+            raise UserError(f"{path} holds no data files. Name a file, or a glob such as */*.")
+        return files
+
+    def _glob(self, pattern: str) -> list[Path]:
         # Path.glob takes no absolute pattern.
-        matches = glob.glob(str(Path(pattern).expanduser()), root_dir=self._folder)  # noqa: PTH207
-        return sorted(filter(is_data_file, (self._folder / match for match in matches)))
+        expanded = str(Path(pattern).expanduser())
+        matches = glob.glob(expanded, root_dir=self._folder, recursive=True)  # noqa: PTH207
+        return sorted(self._folder / match for match in matches)
 
     def _location(self, hub_name: str) -> Path | None:
         location = self._config.locations.get(hub_name)
@@ -131,15 +139,14 @@ class InputResolver:
         return any(Path(file).exists() for file in checksums)
 
     @staticmethod
-    def _sample_checksums() -> set[str]:
-        # `accelrepro init` copies the samples, and a copy is no more real than the original.
-        return {sha256_of(file) for file in layout.SAMPLE_DATA.iterdir()}
-
-    @staticmethod
-    def _local(name: str, options: dict[str, Any], checksums: dict[str, str]) -> Input:
-        found = Found.of({Path(path): checksum for path, checksum in checksums.items()})
-        # A file's name matters too: it may be the subject of its questions.
-        identity = {"sha256": found.sha256, "files": [file.name for file in found.files]}
+    def _local(
+        name: str, options: dict[str, Any], checksums: dict[str, str], root: Path | None = None
+    ) -> Input:
+        found = Found.of({Path(path): checksum for path, checksum in checksums.items()}, root)
+        # A lone file's name matters too: it may be the subject of its questions.
+        identity: dict[str, Any] = {"sha256": found.sha256}
+        if len(found.files) == 1:
+            identity["files"] = [found.files[0].name]
         return Input(name=name, identity=identity | options, options=options, local=found)
 
     def _remote(
@@ -155,3 +162,17 @@ class InputResolver:
             **how,
         )
         return Input(name=name, identity=pins | options, options=options, download=download)
+
+
+def _files_in(path: Path) -> list[Path]:
+    """Return a file, or all under a folder but what is hidden or Python's own cache."""
+    if not path.is_dir():
+        return [path]
+    entries = (each for each in sorted(path.iterdir()) if each.exists())
+    visible = (each for each in entries if not each.name.startswith((".", "__pycache__")))
+    return [file for each in visible for file in _files_in(each)]
+
+
+@cache
+def _sample_checksums() -> set[str]:
+    return {sha256_of(file) for file in _files_in(layout.SAMPLE_DATA)}

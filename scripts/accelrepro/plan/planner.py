@@ -7,9 +7,9 @@ from accelrepro import layout
 from accelrepro.errors import UserError
 from accelrepro.files import digest, write_text
 from accelrepro.plan.attempts import choose_attempts
+from accelrepro.plan.checksums import Checksums
 from accelrepro.plan.config import Config
 from accelrepro.plan.expand import Study, find_study, load_study
-from accelrepro.plan.inputs import Checksums
 from accelrepro.plan.machine import kept_machine, recount_devices
 from accelrepro.plan.preflight import preflight
 from accelrepro.plan.runs import add_studies

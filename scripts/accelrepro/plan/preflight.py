@@ -34,7 +34,10 @@ def preflight(plan: Plan, machine: Machine, may_use_network: bool) -> None:
     refusals: dict[str, str | None] = {}
 
     def refusal(run: Run) -> str | None:
-        for source in plan.inputs_of(run):
+        sources = plan.inputs_of(run)
+        if lacking := next((source.lacking for source in sources if source.lacking), None):
+            return lacking
+        for source in sources:
             if source.local and (file := source.local.missing_file()):
                 raise UserError(f"{run.label} is still to run, and needs {file}, which is gone.")
             if (download := source.download) and may_use_network:
@@ -53,8 +56,8 @@ def preflight(plan: Plan, machine: Machine, may_use_network: bool) -> None:
             elif reason := refusal(run):
                 raise UserError(f"{study.name}, {run.label}: {reason}")
     for run in plan.pending():
-        if run.model.made_by and (maker := plan.runs[run.model.made_by]).skip_reason:
-            run.skip_reason = f"It needs the model from {run.model.name}. {maker.skip_reason}"
+        for maker in (maker for maker in plan.makers_of(run) if maker.skip_reason):
+            run.skip_reason = f"It needs the model from {maker.label}. {maker.skip_reason}"
 
 
 def _too_few_devices(run: Run, machine: Machine) -> str | None:

@@ -1,7 +1,6 @@
 """Prints docs/reference.md from the schema: `python -m accelrepro.plan.reference`."""
 
 import json
-from collections.abc import Collection
 from typing import Any, Literal, get_args, get_origin
 
 from pydantic import BaseModel
@@ -10,7 +9,8 @@ from pydantic.fields import FieldInfo
 from accelrepro.plan.config import Config
 from accelrepro.plan.study import DataSource, ExperimentKeys, ModelSource, StudyKeys, Tolerance
 from accelrepro.plan.tasks import TASKS
-from accelrepro.plan.tasks.base import Settings
+from accelrepro.plan.tasks.base import InferenceSettings, LanguageSettings, ModelSettings
+from accelrepro.plan.tasks.training import LoraSettings, NextTokenSettings, TrainingSettings
 
 _OPENING = """# Reference
 
@@ -24,23 +24,35 @@ _FRAME: dict[str, type[BaseModel]] = {
     "Model": ModelSource,
     "Data": DataSource,
     "Tolerance": Tolerance,
-    "Settings of every task": Settings,
+}
+_SHARED: dict[type[BaseModel], str] = {
+    ModelSettings: "a model",
+    LanguageSettings: "a language model",
+    InferenceSettings: "inference",
+    TrainingSettings: "training",
+    NextTokenSettings: "training a language model",
+    LoraSettings: "LoRA",
 }
 
 
 def reference() -> str:
     sections = [_section(title, model) for title, model in _FRAME.items()]
-    shared = {_row(name, field) for name, field in Settings.model_fields.items()}
-    sections += [_section(f"Settings of `{n}`", task.settings, shared) for n, task in TASKS.items()]
+    for group, subject in _SHARED.items():
+        users = ", ".join(f"`{n}`" for n, task in TASKS.items() if issubclass(task.settings, group))
+        sections.append(_section(f"Settings of {subject}: {users}", group))
+    sections += [_section(f"Settings of `{name}`", task.settings) for name, task in TASKS.items()]
     return "\n".join([_OPENING, *sections])
 
 
-def _section(title: str, model: type[BaseModel], leave_out: Collection[str] = ()) -> str:
-    rows = [_row(name, field) for name, field in model.model_fields.items()]
+def _section(title: str, model: type[BaseModel]) -> str:
+    inherited = [row for base in model.__mro__[1:] if base in _SHARED for row in _rows(base)]
+    rows = [row for row in _rows(model) if row not in inherited]
     table = ["| Key | Default | Meaning |", "|---|---|---|"]
-    return "\n".join(
-        [f"## {title}", "", *table, *(row for row in rows if row not in leave_out), ""]
-    )
+    return "\n".join([f"## {title}", "", *table, *rows, ""])
+
+
+def _rows(model: type[BaseModel]) -> list[str]:
+    return [_row(name, field) for name, field in model.model_fields.items()]
 
 
 def _row(name: str, field: FieldInfo) -> str:

@@ -8,8 +8,9 @@ from typing import Any
 from accelrepro import layout
 from accelrepro.errors import UserError, suggest
 from accelrepro.files import digest
+from accelrepro.plan.checksums import Checksums
 from accelrepro.plan.expand import Experiment, Study, Variant
-from accelrepro.plan.inputs import Checksums, InputResolver
+from accelrepro.plan.inputs import InputResolver
 from accelrepro.plan.schema import (
     Input,
     Plan,
@@ -19,6 +20,7 @@ from accelrepro.plan.schema import (
     Preparation,
     Run,
 )
+from accelrepro.plan.study import DATA_ROLES
 
 
 def add_studies(plan: Plan, studies: list[Study], checksums: Checksums) -> None:
@@ -66,15 +68,16 @@ class _StudyPlanner:
         makers = {
             f"{each.name}/{variant}": (each, variant)
             for each in self._study.experiments.values()
-            if each.task.stage == "train"
             for variant in each.variants
+            if each.variants[variant].settings.makes()
+            and experiment.task.modality in (None, each.task.modality)
         }
         lineage: list[tuple[Experiment, str]] = []
-        while upstream := experiment.keys.model.upstream:
+        while experiment.keys.model and (upstream := experiment.keys.model.upstream):
             with self._at(experiment, "model"):
                 if upstream not in makers:
                     raise UserError(
-                        f"'{upstream}' is no variant that makes a model. "
+                        f"'{upstream}' is no variant that makes a model for this task. "
                         + suggest(upstream, makers)
                     )
                 if makers[upstream] in lineage:
@@ -121,36 +124,47 @@ class _StudyPlanner:
         ]
         return PlannedExperiment(
             name=experiment.name,
-            model=model,
-            data=inputs["data"],
+            inputs=inputs | ({"model": model} if model else {}),
             variants=variants,
             **experiment.keys.model_dump(include={"task", "title", "description", "tolerance"}),
         )
 
-    def _model(self, experiment: Experiment) -> Input:
+    def _model(self, experiment: Experiment) -> Input | None:
         source = experiment.keys.model
+        if not source:
+            return None
         if not source.upstream:
             with self._at(experiment, "model"):
                 return self._resolver.model(source)
         maker, name = self._lineage(experiment)[0]
-        run = next(v.runs[0] for v in self._planned[maker.name].variants if v.name == name)
+        key = next(v.runs[0] for v in self._planned[maker.name].variants if v.name == name)
+        run = self._plan.runs[key]
+        base = run.model if maker.variants[name].settings.makes() == "adapter" else None
+        if base and base.options.get("random_weights"):
+            with self._at(experiment, "model"):
+                raise UserError(
+                    f"{source.upstream} adapts random weights, which are not kept. "
+                    "Give it `merge: true`."
+                )
         options = source.model_dump(include={"config"}, exclude_defaults=True)
-        identity = {"from": self._plan.runs[run].home.name, **options}
-        return Input(name=source.upstream, identity=identity, options=options, made_by=run)
+        identity = {"from": run.home.name, **options}
+        return Input(
+            name=source.upstream, identity=identity, options=options, made_by=key, base=base
+        )
 
     def _inputs(self, experiment: Experiment) -> dict[str, Input]:
         inputs = {}
-        for role, source in (
-            ("data", experiment.keys.data),
-            ("examples", experiment.keys.examples),
-        ):
-            if source:
+        for role in DATA_ROLES:
+            if source := getattr(experiment.keys, role):
                 with self._at(experiment, role):
-                    by_line = experiment.task.prepared_format == "tokens"
-                    inputs[role] = self._resolver.data(source, may_take_first_lines=by_line)
+                    inputs[role] = self._resolver.data(source, experiment.task)
+        if experiment.keys.inputs:
+            with self._at(experiment, "inputs"):
+                inputs["inputs"] = self._resolver.files(experiment.keys.inputs)
         if experiment.task.needs_tokenizer:
             # Training keeps the tokenizer, so all data can be prepared before any model is made.
             origin = [experiment, *(each for each, _ in self._lineage(experiment))][-1]
+            assert origin.keys.model
             with self._at(origin, "model"):
                 inputs["tokenizer"] = self._resolver.model(origin.keys.model, tokenizer_only=True)
         return inputs
@@ -171,7 +185,11 @@ class _StudyPlanner:
         return key
 
     def _runs(
-        self, experiment: Experiment, variant: Variant, model: Input, inputs: dict[str, Input]
+        self,
+        experiment: Experiment,
+        variant: Variant,
+        model: Input | None,
+        inputs: dict[str, Input],
     ) -> list[str]:
         plan, study = self._plan, self._study
         preparation = self._preparation(experiment, variant, inputs)
@@ -188,7 +206,7 @@ class _StudyPlanner:
                 "task": experiment.keys.task,
                 "method_version": experiment.task.method_version,
                 "settings": variant.settings.identity(),
-                "model": model.identity,
+                "model": model and model.identity,
                 **{role: source.identity for role, source in inputs.items() if role != "tokenizer"},
             }
             name = f"{layout.slug(variant.name)}-r{repeat}-{digest(identity)[:10]}"
@@ -202,6 +220,7 @@ class _StudyPlanner:
                 repeat=repeat,
                 identity=identity,
                 model=model,
+                study_folder=study.path.parent,
                 preparation=preparation,
                 home=home,
             )

@@ -21,6 +21,12 @@ class Input(BaseModel):
     local: Found | None = None
     download: Download | None = None
     made_by: str | None = None  # a key of Plan.runs
+    base: "Input | None" = None  # if this is an adapter, the model under it
+    lacking: str | None = None  # why it is not to be had, if that is known offline
+
+    def stack(self) -> list["Input"]:
+        """Return the whole model, then each adapter on it."""
+        return [*(self.base.stack() if self.base else []), self]
 
 
 class Preparation(BaseModel):
@@ -40,7 +46,8 @@ class Run(BaseModel):
     settings: dict[str, Any]
     repeat: int
     identity: dict[str, Any]
-    model: Input
+    model: Input | None
+    study_folder: Path
     preparation: str  # a key of Plan.preparations
     home: Path  # holds the attempts, and the checkpoints that they share
     attempt: int = 1
@@ -53,6 +60,10 @@ class Run(BaseModel):
     @property
     def record(self) -> Path:
         return self.folder / RECORD
+
+    @property
+    def models(self) -> list[Input]:
+        return self.model.stack() if self.model else []
 
     @property
     def is_pending(self) -> bool:
@@ -72,8 +83,7 @@ class PlannedExperiment(BaseModel):
     description: str | None
     task: str
     tolerance: Tolerance
-    model: Input
-    data: Input
+    inputs: dict[str, Input]
     variants: list[PlannedVariant]
 
 
@@ -101,7 +111,11 @@ class Plan(BaseModel):
         return cls.model_validate_json(path.read_bytes())
 
     def inputs_of(self, run: Run) -> list[Input]:
-        return [run.model, *self.preparations[run.preparation].inputs.values()]
+        return [*run.models, *self.preparations[run.preparation].inputs.values()]
+
+    def makers_of(self, run: Run) -> list[Run]:
+        """Return the runs whose models this one needs."""
+        return [self.runs[model.made_by] for model in run.models if model.made_by]
 
     def downloads(self) -> dict[str, Download]:
         sources = (source for run in self.runs.values() for source in self.inputs_of(run))

@@ -7,6 +7,8 @@ from pydantic import Field, PositiveFloat, PositiveInt, field_validator, model_v
 from accelrepro.plan.config import OneOrMany
 from accelrepro.plan.document import Strict
 
+DATA_ROLES = ("data", "examples", "test_data")
+
 
 class ModelSource(Strict):
     name: str | None = Field(
@@ -19,6 +21,9 @@ class ModelSource(Strict):
         None,
         alias="from",
         description="`experiment/variant`: the model its first repeat made, in place of `name`",
+    )
+    architecture: str | None = Field(
+        None, description="A shipped shape, with random weights and no download, in place of `name`"
     )
     random_weights: bool = Field(
         False, description="Take the architecture and tokenizer only, and download no weights"
@@ -34,10 +39,10 @@ class ModelSource(Strict):
 
     @model_validator(mode="after")
     def _one_origin(self) -> "ModelSource":
-        if (self.name is None) == (self.upstream is None):
-            raise ValueError("give either `name` or `from`.")
-        if self.upstream and (self.revision or self.random_weights):
-            raise ValueError("`from` takes neither `revision` nor `random_weights`.")
+        if sum(origin is not None for origin in (self.name, self.upstream, self.architecture)) != 1:
+            raise ValueError("give exactly one of `name`, `from` and `architecture`.")
+        if not self.name and (self.revision or self.random_weights):
+            raise ValueError("`revision` and `random_weights` go with `name`.")
         return self
 
 
@@ -46,8 +51,11 @@ class DataSource(Strict):
         None, min_length=1, description="A file, a folder or a glob, relative to the study file"
     )
     hub: str | None = Field(None, description="A data set on the Hub, in place of `path`")
-    file: str | None = Field(None, description="The file to read in that data set")
     revision: str | None = Field(None, description="Its commit, tag or branch")
+    location: str | None = Field(
+        None, description="A name that `locations` in config.yaml must point at a folder"
+    )
+    file: str | None = Field(None, description="What to read in that data set or location")
     url: str | None = Field(
         None, pattern=r"^https?://", description="A file to download, in place of `path`"
     )
@@ -74,12 +82,12 @@ class DataSource(Strict):
 
     @model_validator(mode="after")
     def _one_origin(self) -> "DataSource":
-        if sum(origin is not None for origin in (self.path, self.hub, self.url)) != 1:
-            raise ValueError("give exactly one of `path`, `hub` and `url`.")
-        if self.hub and not self.file:
-            raise ValueError("`hub` needs `file`, the file to read in that data set.")
-        if not self.hub and (self.file or self.revision):
-            raise ValueError("`file` and `revision` go with `hub`.")
+        if sum(each is not None for each in (self.path, self.hub, self.url, self.location)) != 1:
+            raise ValueError("give exactly one of `path`, `hub`, `url` and `location`.")
+        if bool(self.hub or self.location) != bool(self.file):
+            raise ValueError("`hub` and `location` need `file`, and nothing else takes it.")
+        if self.revision and not self.hub:
+            raise ValueError("`revision` goes with `hub`.")
         return self
 
     def selection(self) -> dict[str, Any]:
@@ -92,6 +100,9 @@ class Tolerance(Strict):
     loss: PositiveFloat = Field(0.02, description="Rise in held-out loss, as a share of it")
     perplexity: PositiveFloat = Field(0.02, description="Rise in perplexity, as a share of it")
     accuracy: PositiveFloat = Field(0.05, description="Fall in accuracy; 0.05 is 5 points")
+    reported: PositiveFloat = Field(
+        0.02, description="Worsening of a command's `quality_metric`, as a share of it"
+    )
     logprob_shift: PositiveFloat = Field(
         0.25, description="Mean absolute change in the choices' log-probabilities, in nats"
     )
@@ -99,10 +110,18 @@ class Tolerance(Strict):
 
 class ExperimentKeys(Strict):
     task: str = Field(description="What to do with the model and the data")
-    model: ModelSource = Field(description="A Hub name, a folder, or the keys under Model")
-    data: DataSource = Field(description="A path, a URL, or the keys under Data")
+    model: ModelSource | None = Field(
+        None, description="A Hub name, a folder, or the keys under Model"
+    )
+    data: DataSource | None = Field(None, description="A path, a URL, or the keys under Data")
     examples: DataSource | None = Field(
         None, description="For `evaluate`: the solved questions that `shots` draws on"
+    )
+    test_data: DataSource | None = Field(
+        None, description="For `classify`: the images to test on, in place of a `held_out` share"
+    )
+    inputs: Annotated[list[str], OneOrMany] | None = Field(
+        None, description="For `command`: the files, folders or globs whose change reruns it"
     )
     variants: dict[str, dict[str, Any] | None] = Field(
         {"baseline": {}},
@@ -114,6 +133,10 @@ class ExperimentKeys(Strict):
     tolerance: Tolerance = Field(
         Tolerance(), description="How much quality a variant may lose and still hold"
     )
+
+    def roles(self) -> list[str]:
+        """Name the inputs that are given."""
+        return [role for role in ("model", *DATA_ROLES, "inputs") if getattr(self, role)]
 
     @field_validator("variants")
     @classmethod

@@ -1,8 +1,9 @@
 """One experiment's section: what was run, the ladder, the notes on it, and its figures."""
 
 from collections.abc import Iterator
+from typing import Any
 
-from accelrepro.analysis.summary import Experiment, Row, Source, Subject
+from accelrepro.analysis.summary import Experiment, Row, Source
 from accelrepro.report import wording
 from accelrepro.report.blocks import (
     Block,
@@ -15,10 +16,25 @@ from accelrepro.report.blocks import (
     Table,
     Text,
 )
+from accelrepro.report.details import details
 from accelrepro.report.figures import Figures
 from accelrepro.report.findings import names
 
-_SUBJECT_COLUMNS = 5
+_COUNTED = (
+    "documents",
+    "conversations",
+    "tokens",
+    "questions",
+    "characters",
+    "prompts",
+    "images",
+    "classes",
+)
+_QUALITY_FORMATS = {
+    "loss": wording.loss,
+    "perplexity": wording.perplexity,
+    "reported": wording.number,
+}
 # It would be on every row, so the notes mention it once instead.
 _NOT_IN_THE_LADDER = "sample_data"
 
@@ -37,29 +53,34 @@ def section(experiment: Experiment, rows: list[Row], figures: Figures) -> Iterat
         yield Bullets(notes, is_small=True)
     if sum(row.speedup.value is not None for row in measured) > 1:
         yield figures.speedups(experiment, measured)
-    if measured[0].curves:
-        yield figures.curves(experiment, measured)
-    if len(measured[0].subjects) > 1:
-        yield from _subjects(measured)
+    yield from details(experiment, measured, figures)
 
 
 def _set_up(experiment: Experiment, rows: list[Row]) -> Table:
     baseline = next((row for row in rows if row.variant == experiment.baseline), rows[0])
     parameters = baseline.observed.get("parameters")
-    size = [f"{wording.number(parameters / 1e6)} million parameters"] if parameters else []
-    settings = {
-        name: value for name, value in baseline.settings.items() if value and value != "none"
+    sizes = {
+        "model": [f"{wording.number(parameters / 1e6)} million parameters"] if parameters else [],
+        "data": _amounts(experiment.data),
     }
-    prompt = settings.pop("prompt", None)
     lines = {
-        "Model": Cell(", ".join([experiment.model.name, *size]), _details(experiment.model)),
-        "Data": Cell(
-            ", ".join([experiment.data.name, *_amounts(experiment.data)]), _details(experiment.data)
-        ),
-        "Baseline": Cell(f"task: {experiment.task}, {wording.settings(settings)}"),
+        wording.words(role).capitalize(): Cell(
+            ", ".join([source.name, *sizes.get(role, [])]), _pins(source)
+        )
+        for role, source in experiment.inputs.items()
     }
-    if prompt:
-        lines["Prompt"] = Cell(Name(wording.value_as_yaml(prompt)))
+    # Off is the default of a switch, and what is off need not be listed.
+    varied = {name for row in rows for name in row.changes}
+    settings = {
+        name: value
+        for name, value in baseline.settings.items()
+        if (value and value != "none") or name in varied or name == "normalize"
+    }
+    verbatim = {name: settings.pop(name) for name in ("prompt", "command") if name in settings}
+    lines["Baseline"] = Cell(f"task: {experiment.task}, {wording.settings(settings)}")
+    lines |= {
+        name.capitalize(): Cell(Name(wording.value_as_yaml(v))) for name, v in verbatim.items()
+    }
     if beside := {name: s for name, s in baseline.phases_s.items() if name != "work"}:
         phases = {"warm_up": "warm-up", "quality": "quality checks"}
         spent = (f"{phases.get(name, name)} {wording.seconds(s)}" for name, s in beside.items())
@@ -67,24 +88,28 @@ def _set_up(experiment: Experiment, rows: list[Row]) -> Table:
     return Table.of_facts(lines)
 
 
-def _details(source: Source) -> str:
+def _pins(source: Source) -> str:
     pins = {"revision": source.revision, "sha256": source.sha256}
     shown = [f"{name} {value[:12]}" for name, value in pins.items() if value]
     return "; ".join(filter(None, [wording.settings(source.options), *shown]))
 
 
-def _amounts(data: Source) -> list[str]:
-    units = ("document", "token", "question", "character")
-    amounts = [
-        wording.counted(data.facts[f"{unit}s"], unit) for unit in units if f"{unit}s" in data.facts
+def _amounts(facts: dict[str, Any]) -> list[str]:
+    counts = {name: count for name, count in facts.items() if name in _COUNTED}
+    return [
+        *(
+            f"{count:,} {name.removesuffix('s') if count == 1 else name}"
+            for name, count in counts.items()
+        ),
+        *([f"{facts['template']} template"] if "template" in facts else []),
+        *(f"{count:,} dropped ({why})" for why, count in facts.get("dropped", {}).items()),
+        *(f"{count:,} {how}" for how, count in facts.get("shortened", {}).items()),
     ]
-    dropped = data.facts.get("dropped", {})
-    return amounts + [f"{wording.counted(n, 'row')} dropped ({why})" for why, n in dropped.items()]
 
 
 def _ladder(experiment: Experiment, rows: list[Row]) -> Table:
     metric_names = (experiment.throughput_metric, experiment.quality_metric)
-    throughput, quality = (wording.METRIC_NAMES[name] for name in metric_names)
+    throughput, quality = map(wording.heading, metric_names)
     variants = [row.variant for row in rows]
     return Table(
         header=[
@@ -109,15 +134,15 @@ def _rung(experiment: Experiment, row: Row, first: str) -> list[Cell]:
     on_top_of = f"{row.extends} + " if row.extends not in (None, first) and row.changes else ""
     interval = wording.times_range(row.speedup.low, row.speedup.high)
     is_indicative = row.speedup.value is not None and row.quality != "baseline"
-    memory = metrics["peak_memory_mib"]
+    show_quality = _QUALITY_FORMATS.get(experiment.judge, wording.percent)
     return [
         Cell(Name(row.variant), on_top_of + wording.settings(row.changes)),
         Cell(wording.number(metrics["time_s"])),
-        Cell(wording.number(metrics.get(experiment.throughput_metric))),
-        Cell(wording.UNKNOWN if memory is None else f"{memory:,.0f}"),
+        Cell(wording.number(metrics.get(experiment.throughput_metric or ""))),
+        Cell(wording.whole(metrics["peak_memory_mib"])),
         Cell(wording.times(row.speedup.value), interval or "indicative" * is_indicative),
         Cell(
-            wording.metric(quality_metric, metrics.get(quality_metric)),
+            show_quality(metrics.get(quality_metric)),
             wording.percent_range(metrics.get("accuracy_low"), metrics.get("accuracy_high")),
         ),
         Cell(
@@ -159,25 +184,3 @@ def _gain(row: Row, baseline: Row) -> Text:
     interval = wording.times_range(row.gain.low, row.gain.high)
     gain = wording.times(row.gain.value) + (f" ({interval})" if interval else "")
     return [f" This rung alone: {gain} the speed of ", Name(row.extends), "."]
-
-
-def _subjects(measured: list[Row]) -> Iterator[Block]:
-    yield Heading(3, "Accuracy by subject")
-    for start in range(0, len(measured), _SUBJECT_COLUMNS):
-        rows = measured[start : start + _SUBJECT_COLUMNS]
-        lines = [
-            [
-                Cell(wording.words(across[0].name)),
-                Cell(f"{across[0].items:,}"),
-                *map(_share, across),
-            ]
-            for across in zip(*(row.subjects for row in rows), strict=False)
-        ]
-        header = ["Subject", "Questions", *(Name(row.variant) for row in rows)]
-        widths = {0: 1.3} | dict.fromkeys(range(2, len(header)), 1)
-        yield Table(header, lines, numeric=range(1, len(header)), widths=widths)
-
-
-def _share(subject: Subject) -> Cell:
-    estimate = subject.accuracy
-    return Cell(f"{estimate.value:.0%} ({wording.percent_range(estimate.low, estimate.high)})")

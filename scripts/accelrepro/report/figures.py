@@ -23,6 +23,7 @@ VERDICT_COLOURS = {
 _WIDTH_INCHES = 6.7
 _MOST_BARS = 24
 _MOST_CURVES = 10
+_MOST_NAMED_CLASSES = 12
 _LONGEST_LABEL = 32
 _CURVES = {"loss": "Training loss", "eval_loss": "Held-out loss", "learning_rate": "Learning rate"}
 
@@ -82,6 +83,7 @@ class Figures:
         canvas = Canvas((_WIDTH_INCHES, 2.2), layout="constrained")
         colours = seaborn.color_palette("colorblind", len(shown))
         lines: list[Any] = []
+        unit = "image" if experiment.task == "classify" else "token"
         for axes, (name, title) in zip(canvas.subplots(1, 3), _CURVES.items(), strict=True):
             # Curves often coincide, so later ones are thinner and dashed.
             lines = [
@@ -93,18 +95,47 @@ class Figures:
                 )[0]
                 for place, (row, colour) in enumerate(zip(shown, colours, strict=True))
             ]
-            axes.set(title=title, xlabel="Tokens seen")
+            axes.set(title=title, xlabel=f"{unit.capitalize()}s seen")
             axes.xaxis.set_major_locator(MaxNLocator(4))
             axes.xaxis.set_major_formatter(EngFormatter(sep=""))
         labels = [_label(row) for row in shown]
         canvas.legend(lines, labels, loc="outside lower center", ncols=5, frameon=False)
-        caption = f"Loss per real token, and the learning rate.{_omitted(shown, rows)}"
+        caption = f"Loss per {unit}, and the learning rate.{_omitted(shown, rows)}"
         return self._save(canvas, experiment, "curves", caption)
+
+    def confusion(self, experiment: Experiment, rows: list[Row]) -> Figure:
+        names = [each.name for each in rows[0].classes]
+        has_others = any(each.taken_for[-1] for row in rows for each in row.classes)
+        columns = [*names, "other"] if has_others else names
+        is_small = len(names) <= _MOST_NAMED_CLASSES
+        shown = rows[: 3 if len(names) <= 5 else 2]
+        canvas = Canvas((_WIDTH_INCHES, 1.75 if len(names) <= 5 else 3.4), layout="constrained")
+        for axes, row in zip(canvas.subplots(1, len(shown), squeeze=False)[0], shown, strict=True):
+            seaborn.heatmap(
+                [each.taken_for[: len(columns)] for each in row.classes],
+                ax=axes,
+                cmap="Blues",
+                vmin=0,
+                square=True,
+                annot=is_small,
+                fmt="d",
+                cbar=not is_small,
+                rasterized=not is_small,
+                xticklabels=is_small and [_shortened(name, 10) for name in columns],
+                yticklabels=is_small and [_shortened(name, 10) for name in names],
+            )
+            axes.set_title(_label(row))
+            axes.tick_params(pad=0, labelsize=6.5)
+            axes.tick_params(axis="y", labelrotation=0)
+            axes.set_xticks(axes.get_xticks(), axes.get_xticklabels(), rotation=25, ha="right")
+        other = " “Other” is any of the model's other outputs." if has_others else ""
+        caption = f"Confusion after training: rows are true classes, columns are answers.{other}"
+        return self._save(canvas, experiment, "confusion", caption)
 
     def _save(self, canvas: Canvas, experiment: Experiment, kind: str, caption: str) -> Figure:
         self._count += 1
         name = f"{self._count:02}-{layout.slug(experiment.name)}-{kind}.svg"
-        canvas.savefig(self._folder / name, metadata={"Date": None, "Creator": None})
+        canvas.savefig(self._folder / name, dpi=200, metadata={"Date": None, "Creator": None})
         return Figure(f"{self._folder.name}/{name}", f"Figure {self._count}. {caption}")
 
 
@@ -121,5 +152,8 @@ def _omitted(shown: list[Row], rows: list[Row]) -> str:
 
 
 def _label(row: Row) -> str:
-    name = row.variant
-    return name if len(name) <= _LONGEST_LABEL else f"{name[:15]}…{name[-16:]}"
+    return _shortened(row.variant, _LONGEST_LABEL)
+
+
+def _shortened(name: str, length: int) -> str:
+    return name if len(name) <= length else f"{name[: length // 2]}…{name[1 - length // 2 :]}"

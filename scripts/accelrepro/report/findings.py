@@ -4,6 +4,7 @@ from accelrepro.analysis.summarise import is_faster
 from accelrepro.analysis.summary import Experiment, Row
 from accelrepro.report import wording
 from accelrepro.report.blocks import Name, Text
+from accelrepro.report.outcomes import OUTCOMES
 
 
 def findings(experiment: Experiment, rows: list[Row]) -> Text:
@@ -16,7 +17,7 @@ def findings(experiment: Experiment, rows: list[Row]) -> Text:
     sentences = [
         _stand_in(rows[0], baseline),
         _speed(experiment, baseline, best, others),
-        _QUALITY[experiment.quality_metric](baseline, best),
+        OUTCOMES[experiment.task](baseline, best, others),
         _caveat(best, baseline),
         _passed_over(experiment, best, others),
         _not_measured(rows),
@@ -46,41 +47,14 @@ def _speed(experiment: Experiment, baseline: Row, best: Row, others: list[Row]) 
             f"baseline's {baseline_time}.",
         ]
     if not others:
-        return [f"The baseline took {baseline_time}."]
+        doubt = f" Mind that {experiment.nothing_to_lose}." if experiment.nothing_to_lose else ""
+        return [f"The baseline took {baseline_time}.{doubt}"]
     if experiment.nothing_to_lose:
         return [f"No variant can be recommended, because {experiment.nothing_to_lose}."]
     return [
         f"Keep the baseline, at {baseline_time}: no variant was both clearly faster and shown to "
         "hold its quality."
     ]
-
-
-def _loss(baseline: Row, best: Row) -> Text:
-    start, end = (baseline.metrics[name] or 0 for name in ("initial_eval_loss", "eval_loss"))
-    verb = "fell" if end < start else "went"
-    moved = f"The baseline's held-out loss {verb} from {start:.2f} to {end:.2f}"
-    if best is baseline:
-        return [f"{moved}."]
-    return [f"{moved}; ", Name(best.variant), f" reached {best.metrics['eval_loss']:.2f}."]
-
-
-def _accuracy(baseline: Row, _: Row) -> Text:
-    metrics = baseline.metrics
-    interval = wording.percent_range(metrics["accuracy_low"], metrics["accuracy_high"])
-    unanswered = metrics.get("unanswered")
-    return [
-        f"The baseline got {metrics['accuracy']:.0%} of {metrics['items']:,} questions right "
-        f"({interval}), where guessing gives {metrics['chance']:.0%}"
-        + (f"; no answer was found in {unanswered:,} of its outputs." if unanswered else ".")
-    ]
-
-
-def _perplexity(baseline: Row, _: Row) -> Text:
-    perplexity, tokens = baseline.metrics["perplexity"], baseline.metrics["tokens"]
-    return [f"The baseline's perplexity is {perplexity:,.2f} over {tokens:,} tokens."]
-
-
-_QUALITY = {"eval_loss": _loss, "accuracy": _accuracy, "perplexity": _perplexity}
 
 
 def _caveat(best: Row, baseline: Row) -> Text:

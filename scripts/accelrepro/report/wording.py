@@ -2,24 +2,32 @@
 
 import json
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 UNKNOWN = "–"
 
-METRIC_NAMES = {
+_HEADINGS = {
     "tokens_per_s": "Tokens/s",
+    "decode_tokens_per_s": "Decode tokens/s",
     "items_per_s": "Questions/s",
+    "images_per_s": "Images/s",
     "eval_loss": "Held-out loss",
     "accuracy": "Accuracy",
     "perplexity": "Perplexity",
 }
 
 
+def heading(metric: str | None) -> str:
+    return _HEADINGS.get(metric, metric) if metric else "Rate"
+
+
 def number(value: float | None) -> str:
     """Three significant digits, and never an exponent."""
     if value is None:
         return UNKNOWN
+    if isinstance(value, int):
+        return whole(value)
     rounded = float(f"{value:.3g}")
     decimals = 2 - math.floor(math.log10(abs(rounded))) if rounded else 0
     return f"{value:,.{max(decimals, 0)}f}"
@@ -33,12 +41,20 @@ def times(value: float | None) -> str:
     return UNKNOWN if value is None else f"{value:.2f}×" if value >= 0.1 else f"{value:.2g}×"
 
 
-def metric(name: str, value: float | None) -> str:
-    if value is None:
-        return UNKNOWN
-    if name == "accuracy":
-        return f"{value:.1%}"
-    return f"{value:,.2f}" if name == "perplexity" else f"{value:.3f}"
+def whole(value: float | None) -> str:
+    return UNKNOWN if value is None else f"{value:,.0f}"
+
+
+def loss(value: float | None) -> str:
+    return UNKNOWN if value is None else f"{value:.3f}"
+
+
+def percent(value: float | None) -> str:
+    return UNKNOWN if value is None else f"{value:.1%}"
+
+
+def perplexity(value: float | None) -> str:
+    return UNKNOWN if value is None else f"{value:,.2f}"
 
 
 def percent_range(low: float | None, high: float | None) -> str:
@@ -55,11 +71,6 @@ def words(code: str) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
-def listed(items: Iterable[str]) -> str:
-    *rest, last = items
-    return f"{', '.join(rest)} and {last}" if rest else last
 
 
 def value_as_yaml(value: Any) -> str:

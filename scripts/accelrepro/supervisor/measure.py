@@ -1,4 +1,4 @@
-"""The `train` and `evaluate` jobs: one run, from its spec to its record."""
+"""The `train`, `infer` and `evaluate` jobs: one run, from its spec to its record."""
 
 import fcntl
 import shutil
@@ -11,11 +11,10 @@ from typing import Any
 
 from accelrepro import __version__, layout
 from accelrepro.cores import usable_cores
-from accelrepro.data.sources import Found
-from accelrepro.errors import UserError
 from accelrepro.files import lock, read_json, write_json
 from accelrepro.plan.schema import Plan, Run
 from accelrepro.records import SPARE_RECORD, Record, read_record
+from accelrepro.supervisor.inputs import RunInputs, missing_model
 from accelrepro.supervisor.process import Ending, run_to_the_end
 from accelrepro.terminal import say
 from accelrepro.worker.protocol import EXIT_STOPPED, FAILURES, OUTCOME
@@ -36,11 +35,11 @@ def measure(plan: Plan, run: Run) -> None:
         "spec": run.identity | {"settings": run.settings},
         "kit": {"version": __version__, "code_digest": layout.code_digest()},
     }
-    if reason := _missing_model(plan, run):
+    if reason := missing_model(plan, run):
         outcome: dict[str, Any] = {"status": "skipped", "reason": reason}
     else:
-        model = plan.find(run.model)
-        outcome = _provenance_of_inputs(plan, run, model) | _work(plan, run, model, machine_lock)
+        inputs = RunInputs(plan, run)
+        outcome = inputs.for_record() | _work(plan, run, inputs, machine_lock)
     finished_at = datetime.now(timezone.utc).isoformat(timespec="seconds")
     record = Record(**outcome, **provenance, finished_at=finished_at)
     record.save(run.folder)
@@ -67,32 +66,7 @@ def _take_the_machine(run: Run) -> Path:
     return path
 
 
-def _missing_model(plan: Plan, run: Run) -> str | None:
-    if not run.model.made_by:
-        return None
-    maker = plan.runs[run.model.made_by]
-    if (status := read_record(maker.record).status) != "ok":
-        return f"It needs the model from {run.model.name}, which ended as {status}."
-    if not (maker.folder / "model").is_dir():
-        raise UserError(
-            f"{run.label} needs {maker.folder / 'model'}, which is gone. "
-            f"Delete {maker.home} to make it again."
-        )
-    return None
-
-
-def _provenance_of_inputs(plan: Plan, run: Run, model: Found) -> dict[str, Any]:
-    preparation = plan.preparations[run.preparation]
-    sources = {"model": run.model, **preparation.inputs}
-    found = {"model": model} | {role: plan.find(each) for role, each in preparation.inputs.items()}
-    inputs = {
-        role: {"name": source.name, "sha256": found[role].sha256, "revision": found[role].revision}
-        for role, source in sources.items()
-    }
-    return {"inputs": inputs, "data": read_json(preparation.manifest)["facts"]}
-
-
-def _work(plan: Plan, run: Run, model: Found, machine_lock: Path) -> dict[str, Any]:
+def _work(plan: Plan, run: Run, inputs: RunInputs, machine_lock: Path) -> dict[str, Any]:
     outcome = run.folder / OUTCOME
     if outcome.exists():  # the worker finished, though its supervisor did not
         return dict(read_json(outcome))
@@ -105,8 +79,7 @@ def _work(plan: Plan, run: Run, model: Found, machine_lock: Path) -> dict[str, A
         "settings": run.settings,
         "accelerator": plan.accelerator,
         "threads": threads,
-        "model": {"folder": str(model.folder), **run.model.options},
-        "data": str(plan.preparations[run.preparation].folder),
+        **inputs.for_worker(),
         "output": str(run.folder),
         "checkpoints": str(run.home / "checkpoints"),
         "checkpoint_every_s": plan.config.checkpoint_every_s,

@@ -9,22 +9,25 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+from accelrepro.errors import UserError
 from accelrepro.files import lock, read_json, write_json
 from accelrepro.worker.protocol import (
     EXIT_STOPPED,
     FAILURES,
     OUTCOME,
+    Crashed,
     Failed,
     Stopped,
     Unsupported,
 )
 
-TASKS = {
-    "pretrain": "accelrepro.worker.tasks.pretrain",
-    "evaluate": "accelrepro.worker.tasks.evaluate",
-    "perplexity": "accelrepro.worker.tasks.perplexity",
-}
-_OUT_OF_MEMORY = ("out of memory", "can't allocate memory", "not enough memory", "std::bad_alloc")
+_OUT_OF_MEMORY = (
+    "out of memory",
+    "can't allocate memory",
+    "not enough memory",
+    "memoryerror",
+    "std::bad_alloc",
+)
 
 
 def main(spec_path: Path) -> int:
@@ -32,7 +35,8 @@ def main(spec_path: Path) -> int:
     rank = os.environ.get("RANK", "0")
     # Held to the end, so that no other run starts beside this one even if it is orphaned.
     lock(Path(spec["machine_lock"]), shared=True)
-    os.environ["HF_HUB_OFFLINE"] = "1"
+    if spec["task"] != "command":  # what the user's own program fetches is its own affair
+        os.environ["HF_HUB_OFFLINE"] = "1"
     outcome: dict[str, Any] = {}
     try:
         _run(spec, outcome)
@@ -70,8 +74,9 @@ def _run(spec: dict[str, Any], outcome: dict[str, Any]) -> None:
     job = Job(spec, accelerator)
     outcome["observed"] = job.observed
     job.observed["threads"] = torch.get_num_threads()
-    probe(job)
-    task = importlib.import_module(TASKS[spec["task"]])
+    if spec["task"] != "command":  # its settings are the program's own, whatever their names
+        probe(job)
+    task = importlib.import_module(f"accelrepro.worker.tasks.{spec['task']}")
     gc.freeze()
     gc.enable()
 
@@ -89,12 +94,13 @@ def _failure(error: Exception) -> dict[str, Any]:
     message = str(error).strip().partition("\n")[0][:400]
     if isinstance(error, Unsupported):
         return {"status": "unsupported", "reason": message}
-    if isinstance(error, Failed):
+    if isinstance(error, Failed | UserError):
         return {"status": "failed", "reason": message}
     if isinstance(error, MemoryError) or any(sign in message.lower() for sign in _OUT_OF_MEMORY):
         reason = "It ran out of memory. Lower `batch_size`."
         return {"status": "out_of_memory", "reason": reason}
-    return {"status": "failed", "reason": f"{type(error).__name__}: {message}", "crashed": True}
+    reason = message if isinstance(error, Crashed) else f"{type(error).__name__}: {message}"
+    return {"status": "failed", "reason": reason, "crashed": True}
 
 
 if __name__ == "__main__":

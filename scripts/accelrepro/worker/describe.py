@@ -13,8 +13,8 @@ from accelrepro.worker.accelerators.cpu import Cpu
 from accelrepro.worker.protocol import Unsupported
 
 _PACKAGES = (
-    "torch", "transformers", "tokenizers", "accelerate", "bitsandbytes", "flash-attn",
-    "safetensors", "numpy",
+    "torch", "transformers", "tokenizers", "accelerate", "peft", "bitsandbytes", "flash-attn",
+    "safetensors", "numpy", "pillow",
 )  # fmt: skip
 
 

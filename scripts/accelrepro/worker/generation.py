@@ -1,4 +1,4 @@
-"""Greedy text generation through either of transformers' two interfaces."""
+"""Text generation through transformers, with none of a model's own sampling defaults."""
 
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -6,7 +6,18 @@ from typing import Any
 import torch
 import transformers
 
-from accelrepro.worker.protocol import Failed
+from accelrepro.worker.protocol import NOT_FINITE, Failed
+
+Progress = Callable[[int, int], None]
+
+# A model's generation_config may sample, or penalise tokens that are only padding.
+_GREEDY = {
+    "do_sample": False,
+    "num_beams": 1,
+    "repetition_penalty": 1.0,
+    "no_repeat_ngram_size": 0,
+    "min_length": 0,
+}
 
 
 class _NanWatch(transformers.LogitsProcessor):
@@ -16,80 +27,107 @@ class _NanWatch(transformers.LogitsProcessor):
         self.seen: torch.Tensor | bool = False
 
     def __call__(self, input_ids: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
-        self.seen = ~scores.amax(-1).isfinite().all() | self.seen
-        return scores
+        is_sound = scores.amax(-1, keepdim=True).isfinite()
+        self.seen = ~is_sound.all() | self.seen
+        return scores.where(
+            is_sound, 0
+        )  # sampling would crash on them before the run could say why
+
+    def check(self) -> None:
+        if self.seen:
+            raise Failed(NOT_FINITE)
 
 
 class Generator:
+    def __init__(self, model: Any, tokenizer: Any | None) -> None:
+        stated = model.generation_config.eos_token_id
+        ends = [*(stated if isinstance(stated, list) else [stated])]
+        ends.append(getattr(tokenizer, "eos_token_id", None))
+        self.ends = {end for end in ends if end is not None}
+        self._model, self._padding = model, min(self.ends, default=0)
+
+    def complete(
+        self,
+        prompts: Sequence[Sequence[int]],
+        batch_size: int,
+        max_new_tokens: int,
+        progress: Progress = lambda done, total: None,
+    ) -> list[list[int]]:
+        """Return each prompt's greedy continuation."""
+        completions: list[list[int]] = []
+        for first in range(0, len(prompts), batch_size):
+            completions += self.call(prompts[first : first + batch_size], max_new_tokens)
+            progress(len(completions), len(prompts))
+        return completions
+
+    def call(
+        self,
+        prompts: Sequence[Sequence[int]],
+        max_new_tokens: int,
+        processors: Sequence[Any] = (),
+        **options: Any,
+    ) -> list[list[int]]:
+        """Return each prompt's new tokens from one call, up to and including an end token."""
+        width, watch = max(map(len, prompts)), _NanWatch()
+        padded = [[*[self._padding] * (width - len(row)), *row] for row in prompts]
+        mask = [[0] * (width - len(row)) + [1] * len(row) for row in prompts]
+        output = self._model.generate(
+            input_ids=torch.tensor(padded, device=self._model.device),
+            attention_mask=torch.tensor(mask, device=self._model.device),
+            **self._options(max_new_tokens, [watch, *processors]) | options,
+        )
+        watch.check()
+        may_end = options.get("eos_token_id", True)
+        return [self._until_end(row) if may_end else row for row in output[:, width:].tolist()]
+
+    def _options(self, max_new_tokens: int, processors: list[Any]) -> dict[str, Any]:
+        return _GREEDY | {
+            "max_new_tokens": max_new_tokens,
+            "eos_token_id": sorted(self.ends) or None,
+            "pad_token_id": self._padding,
+            "logits_processor": transformers.LogitsProcessorList(processors),
+        }
+
+    def _until_end(self, tokens: list[int]) -> list[int]:
+        return tokens[: next((i + 1 for i, token in enumerate(tokens) if token in self.ends), None)]
+
+
+class TextGenerator(Generator):
+    """Takes its prompts as text, through `generate` or through `pipeline`."""
+
     def __init__(self, model: Any, tokenizer: Any, api: str) -> None:
-        tokenizer.padding_side = "left"
-        tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
-        ends = model.generation_config.eos_token_id
-        ends = tokenizer.eos_token_id if ends is None else ends
-        self._ends = set(ends if isinstance(ends, list) else [ends])
-        self._model, self._tokenizer = model, tokenizer
-        self._pipeline = None
+        super().__init__(model, tokenizer)
+        self._tokenizer, self._pipeline = tokenizer, None
         if api == "pipeline":
+            tokenizer.padding_side = "left"
+            tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
             placed = {} if hasattr(model, "hf_device_map") else {"device": model.device}
             self._pipeline = transformers.pipeline(
                 "text-generation", model=model, tokenizer=tokenizer, **placed
             )
 
-    def complete(
+    def complete_text(
         self,
-        prompts: Sequence[str],
+        prompts: list[str],
         batch_size: int,
         max_new_tokens: int,
-        progress: Callable[[int, int], None] = lambda done, total: None,
+        progress: Progress = lambda done, total: None,
     ) -> list[list[int]]:
-        """Return each prompt's new tokens, up to and including the first end token."""
-        watch = _NanWatch()
-        options = {
-            "max_new_tokens": max_new_tokens,
-            # A model's own defaults may sample, or penalise tokens that are only padding.
-            "do_sample": False,
-            "num_beams": 1,
-            "repetition_penalty": 1.0,
-            "eos_token_id": sorted(self._ends),
-            "pad_token_id": self._tokenizer.pad_token_id,
-            "logits_processor": transformers.LogitsProcessorList([watch]),
-        }
-        produce = self._by_pipeline if self._pipeline else self._by_generate
-        completions = []
-        for tokens in produce(prompts, batch_size, options):
-            end = next((i + 1 for i, token in enumerate(tokens) if token in self._ends), None)
-            completions.append(tokens[:end])
-            progress(len(completions), len(prompts))
-        if watch.seen:
-            raise Failed("The model's output is NaN or infinite. Try a wider `precision`.")
-        return completions
-
-    def _by_generate(
-        self, prompts: Sequence[str], batch_size: int, options: dict[str, Any]
-    ) -> Iterator[list[int]]:
-        for first in range(0, len(prompts), batch_size):
-            batch = self._tokenizer(
-                list(prompts[first : first + batch_size]),
-                padding=True,
-                return_token_type_ids=False,
-                return_tensors="pt",
-            ).to(self._model.device)
-            output = self._model.generate(**batch, **options)
-            yield from output[:, batch["input_ids"].shape[1] :].tolist()
-
-    def _by_pipeline(
-        self, prompts: Sequence[str], batch_size: int, options: dict[str, Any]
-    ) -> Iterator[list[int]]:
-        assert self._pipeline
-        outputs = self._pipeline(
+        tokenised = self._tokenizer(prompts)["input_ids"]
+        if not self._pipeline:
+            return self.complete(tokenised, batch_size, max_new_tokens, progress)
+        watch, completions = _NanWatch(), []
+        outputs: Iterator[Any] = self._pipeline(
             (prompt for prompt in prompts),  # a generator makes it yield as it goes
             batch_size=batch_size,
             add_special_tokens=True,
             return_tensors=True,
-            **options,
+            **self._options(max_new_tokens, [watch]),
         )
-        # It returns the padded prompt too.
-        lengths = [len(tokens) for tokens in self._tokenizer(list(prompts))["input_ids"]]
-        for index, output in enumerate(outputs):
-            first = index - index % batch_size
-            yield output[0]["generated_token_ids"][max(lengths[first : first + batch_size]) :]
+        for index, (output,) in enumerate(outputs):
+            # It returns the padded prompt too.
+            width = max(map(len, tokenised[index - index % batch_size :][:batch_size]))
+            completions.append(self._until_end(output["generated_token_ids"][width:]))
+            progress(len(completions), len(prompts))
+        watch.check()
+        return completions

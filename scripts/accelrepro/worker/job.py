@@ -26,6 +26,7 @@ class Job:
         self.settings = SimpleNamespace(**spec["settings"])
         self.model: dict[str, Any] = spec["model"]
         self.data = Path(spec["data"])
+        self.places: dict[str, str] = spec["places"]  # the user's own files, for `command`
         self.output = Path(spec["output"])
         self.checkpoints = Path(spec["checkpoints"])
         self.checkpoint_every_s: float = spec["checkpoint_every_s"]

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from accelrepro.worker.protocol import Failed
+from accelrepro.worker.protocol import NOT_FINITE, Failed
 
 
 class Query(NamedTuple):
@@ -77,5 +77,5 @@ def _score_batch(
         logits = model(input_ids=input_ids.to(model.device), use_cache=False).logits[0]
     logprobs = logits.float().log_softmax(-1)[slots, targets].cpu().double().numpy()
     if not np.isfinite(logprobs).all():
-        raise Failed("The model's output is NaN or infinite. Try a wider `precision`.")
+        raise Failed(NOT_FINITE)
     return np.split(logprobs, np.cumsum([len(tokens) - start for _, (tokens, start) in asked])[:-1])

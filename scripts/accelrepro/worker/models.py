@@ -1,7 +1,8 @@
 """Loads a model as the settings ask, and records what was really loaded."""
 
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -9,50 +10,85 @@ import transformers
 
 from accelrepro.errors import suggest
 from accelrepro.worker.job import Job
-from accelrepro.worker.probe import DTYPES
+from accelrepro.worker.precision import DTYPES, PRECISIONS, confirm, observing_precision
 from accelrepro.worker.protocol import Failed, Unsupported
 
-_PRECISIONS = {dtype: name for name, dtype in DTYPES.items()}
 _DEFAULT_LENGTH = 1024
 
 
+def has_tokenizer(job: Job) -> bool:
+    folder = Path(job.model["folder"])
+    return any(folder.glob("tokenizer*")) or any(folder.glob("vocab.*"))
+
+
 def load_tokenizer(job: Job) -> Any:
+    if not has_tokenizer(job):
+        raise Failed("The model has no tokenizer, and this task needs one.")
     return transformers.AutoTokenizer.from_pretrained(job.model["folder"], trust_remote_code=False)
 
 
 def load_model(job: Job, default_weights: str) -> Any:
-    settings, folder = job.settings, job.model["folder"]
-    transformers.utils.logging.disable_progress_bar()
+    settings = job.settings
     transformers.set_seed(settings.seed)
-    config = _load_config(job)
-    how = {
-        "dtype": DTYPES[settings.weights_precision or default_weights],
-        "attn_implementation": settings.attention,
-        "trust_remote_code": False,
-    }
+    config, dtype = load_config(job), DTYPES[settings.weights_precision or default_weights]
     quantization = getattr(settings, "quantization", "none")
     devices = getattr(settings, "devices", 1)
-    if job.model.get("random_weights"):
+    if job.model["random_weights"]:
         if quantization != "none" or devices > 1:
             raise Unsupported("`quantization` and `devices` need real weights, not random ones.")
-        with job.device:
-            return transformers.AutoModelForCausalLM.from_config(config, **how).eval()
+        with job.device:  # a 7B model may fit there, and not in the host's memory
+            return transformers.AutoModelForCausalLM.from_config(
+                config, dtype=dtype, attn_implementation=settings.attention
+            ).eval()
 
     placement: Any = {"": job.device}
     if devices > 1:
         placement = spread(config, [torch.device(job.device.type, i) for i in range(devices)])
-    model, loading = transformers.AutoModelForCausalLM.from_pretrained(
-        folder,
-        config=config,
+    return _load_weights(
+        job,
+        dtype=dtype,
         device_map=placement,
-        output_loading_info=True,
-        **how,
+        attn_implementation=settings.attention,
         **_quantization(quantization, DTYPES[settings.precision]),
     )
+
+
+def load_unquantized(job: Job, dtype: torch.dtype) -> Any:
+    """Load the model into the host's memory, whatever the settings ask for on the device."""
+    return _load_weights(job, dtype=dtype)
+
+
+def _load_weights(job: Job, **how: Any) -> Any:
+    model, loading = transformers.AutoModelForCausalLM.from_pretrained(
+        job.model["folder"],
+        config=load_config(job),
+        trust_remote_code=False,
+        output_loading_info=True,
+        **how,
+    )
+    refuse_missing(loading["missing_keys"])
+    return with_adapters(job, model).eval()
+
+
+def refuse_missing(weights: Iterable[str]) -> None:
     # transformers would fill the gaps with random numbers, and only warn.
-    if missing := sorted(loading["missing_keys"]):
+    if missing := sorted(weights):
         raise Failed(f"The model's files lack {len(missing)} weights, such as {missing[0]}.")
-    return model.eval()
+
+
+def with_adapters(job: Job, model: Any) -> Any:
+    if not job.model["adapters"]:
+        return model
+    from accelrepro.worker.adapters import apply_adapters  # PEFT is slow to import
+
+    return apply_adapters(model, job.model["adapters"])
+
+
+def save(model: Any, tokenizer: Any, folder: Path) -> None:
+    # PEFT would otherwise ask the Hub whether the base's vocabulary has been resized.
+    options = {"save_embedding_layers": False} if hasattr(model, "active_peft_config") else {}
+    model.save_pretrained(folder, **options)
+    tokenizer.save_pretrained(folder)
 
 
 def spread(config: Any, devices: list[Any]) -> dict[str, Any]:
@@ -98,39 +134,24 @@ def check_vocabulary(model: Any, highest_token: int) -> None:
         raise Failed(f"The tokenizer gives token {highest_token}, but the model knows only {size}.")
 
 
-def arithmetic(job: Job, model: Any) -> AbstractContextManager[Any]:
-    """Return the context in which `model` computes in the precision of the settings."""
-    dtype = DTYPES[job.settings.precision]
-    return torch.autocast(job.device.type, dtype=dtype, enabled=model.dtype != dtype)
-
-
 @contextmanager
 def observing(job: Job, model: Any) -> Iterator[None]:
     """Record what the forward passes within really do, and refuse it if it was not asked for."""
-    computed_in: list[torch.dtype] = []
-    hook = model.get_output_embeddings().register_forward_hook(
-        lambda _module, _inputs, logits: computed_in.append(logits.dtype)
-    )
-    try:
+    with observing_precision(job, model.get_output_embeddings()):
         yield
-    finally:
-        hook.remove()
-    job.observed.update(
-        precision=_PRECISIONS[computed_in[-1]],
-        weights_precision=_PRECISIONS[model.dtype],
+    confirm(
+        job,
+        weights_precision=PRECISIONS[model.dtype],
         attention=model.config._attn_implementation,
         quantization=_observed_quantization(model),
         devices=len({parameter.device for parameter in model.parameters()}),
         parameters=model.num_parameters(),
     )
-    for setting in ("precision", "attention", "quantization", "devices"):
-        observed = job.observed[setting]
-        if (asked := getattr(job.settings, setting, observed)) != observed:
-            raise Unsupported(f"`{setting}` is {asked}, but the model ran with {observed}.")
 
 
-def _load_config(job: Job) -> Any:
-    changes = job.model.get("config", {})
+def load_config(job: Job) -> Any:
+    transformers.utils.logging.disable_progress_bar()
+    changes = job.model["config"]
     load = transformers.AutoConfig.from_pretrained
     original = load(job.model["folder"], trust_remote_code=False)
     if not changes:

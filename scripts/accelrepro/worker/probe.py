@@ -7,9 +7,8 @@ import time
 import torch
 
 from accelrepro.worker.job import Job
+from accelrepro.worker.precision import DTYPES
 from accelrepro.worker.protocol import Unsupported
-
-DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 
 # Native half precision is about as fast as fp32, or faster; emulation is 8 to 300 times slower.
 _EMULATED_IF_SLOWER_BY = 4
@@ -24,7 +23,7 @@ def probe(job: Job) -> None:
         )
     if getattr(settings, "quantization", "none") != "none":
         _require("bitsandbytes", "bitsandbytes")
-    if settings.attention == "flash_attention_2":
+    if getattr(settings, "attention", None) == "flash_attention_2":
         if job.device.type == "cpu":
             raise Unsupported("FlashAttention-2 has no kernel for a CPU.")
         _require("flash_attn", "flash-attn")

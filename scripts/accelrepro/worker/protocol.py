@@ -4,6 +4,7 @@ OUTCOME = "outcome.json"
 FAILURES = "failure-*.json"  # one a rank; the earliest is the cause
 PROGRESS_PREFIX = "progress: "
 EXIT_STOPPED = 143
+NOT_FINITE = "The model's output is NaN or infinite. Try a wider `precision`."
 
 
 class Unsupported(Exception):
@@ -12,6 +13,10 @@ class Unsupported(Exception):
 
 class Failed(Exception):
     """The run went wrong in a way that trying again will not mend, such as NaN."""
+
+
+class Crashed(Exception):
+    """The run went wrong in a way that may not happen again."""
 
 
 class Stopped(Exception):

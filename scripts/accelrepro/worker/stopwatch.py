@@ -37,6 +37,12 @@ class Stopwatch:
         self._open.pop()
         self._open_interval()
 
+    def read(self, name: str) -> float:
+        """Return the seconds of a phase so far, while it goes on."""
+        self._close_interval()
+        self._open_interval()
+        return self.seconds[name]
+
     def state(self) -> dict[str, Any]:
         return {"seconds": dict(self.seconds), "peak_memory_bytes": self.peak_memory_bytes}
 

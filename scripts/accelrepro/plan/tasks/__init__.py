@@ -1,9 +1,21 @@
 """The tasks that a study can name."""
 
-from accelrepro.plan.tasks import evaluate, perplexity, pretrain
+from accelrepro.plan.tasks import (
+    classify,
+    command,
+    evaluate,
+    finetune,
+    generate,
+    perplexity,
+    pretrain,
+)
 
 TASKS = {
     "pretrain": pretrain.TASK,
+    "finetune": finetune.TASK,
+    "classify": classify.TASK,
+    "generate": generate.TASK,
     "evaluate": evaluate.TASK,
     "perplexity": perplexity.TASK,
+    "command": command.TASK,
 }

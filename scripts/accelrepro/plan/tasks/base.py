@@ -1,4 +1,4 @@
-"""What the plan knows of any task, and the settings that all tasks share."""
+"""What the plan knows of any task, and the groups of settings that tasks share."""
 
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -17,33 +17,8 @@ Precision = Annotated[
 
 
 class Settings(Strict):
-    """A run's name covers only what differs from these defaults, so that a new setting renames
-    no run. For the same reason, changing a default takes a new `method_version`."""
-
-    precision: Precision = Field("fp32", description="Of the arithmetic")
-    weights_precision: Precision | None = Field(
-        None,
-        description="`fp32`, or the same as `precision`. Unless set: `fp32` in training, "
-        "otherwise `precision`",
-    )
-    allow_emulation: bool = Field(
-        False,
-        description="Run a precision that the device only emulates, instead of reporting it as "
-        "`unsupported`: its quality can be studied, its speed means nothing",
-    )
-    attention: Literal["sdpa", "eager", "flash_attention_2"] = Field(
-        "sdpa", description="The attention kernel"
-    )
-    batch_size: PositiveInt = Field(8, description="Sequences in one forward pass of one process")
-    seed: int = Field(0, ge=0, lt=2**32, description="For random weights, row order and dropout")
-
-    @model_validator(mode="after")
-    def _precisions_agree(self) -> "Settings":
-        if self.weights_precision not in (None, "fp32", self.precision):
-            raise ValueError("`weights_precision` must be fp32 or the same as `precision`.")
-        if self.attention == "flash_attention_2" and self.precision == "fp32":
-            raise ValueError("`attention: flash_attention_2` needs `precision` bf16 or fp16.")
-        return self
+    """A run's name covers only what differs from the defaults, so that a new setting renames no
+    run. For the same reason, changing a default takes a new `method_version`."""
 
     def unused(self) -> Collection[str]:
         """Name the settings that have no effect, given the others."""
@@ -55,8 +30,10 @@ class Settings(Strict):
 
     def check_inputs(self, roles: Collection[str]) -> None:
         """Raise ValueError if the experiment's inputs do not suit these settings."""
-        if "examples" in roles:
-            raise ValueError("this task takes no `examples`.")
+
+    def makes(self) -> Literal["model", "adapter"] | None:
+        """Say what the run leaves in `model/` for a later experiment to start from."""
+        return None
 
     def in_effect(self) -> dict[str, Any]:
         return self.model_dump(exclude=set(self.unused()))
@@ -65,7 +42,37 @@ class Settings(Strict):
         return self.model_dump(exclude=set(self.unused()), exclude_defaults=True)
 
 
-class InferenceSettings(Settings):
+class ModelSettings(Settings):
+    precision: Precision = Field("fp32", description="Of the arithmetic: `fp32`, `bf16` or `fp16`")
+    allow_emulation: bool = Field(
+        False,
+        description="Run a precision that the device only emulates, instead of reporting it as "
+        "`unsupported`: its quality can be studied, its speed means nothing",
+    )
+    batch_size: PositiveInt = Field(8, description="Items in one forward pass of one process")
+    seed: int = Field(0, ge=0, lt=2**31, description="For random weights, order, dropout, sampling")
+
+
+class LanguageSettings(ModelSettings):
+    weights_precision: Precision | None = Field(
+        None,
+        description="`fp32`, or the same as `precision`. Unless set: `fp32` for weights that are "
+        "trained, otherwise `precision`",
+    )
+    attention: Literal["sdpa", "eager", "flash_attention_2"] = Field(
+        "sdpa", description="The attention kernel"
+    )
+
+    @model_validator(mode="after")
+    def _precisions_agree(self) -> "LanguageSettings":
+        if self.weights_precision not in (None, "fp32", self.precision):
+            raise ValueError("`weights_precision` must be fp32 or the same as `precision`.")
+        if self.attention == "flash_attention_2" and self.precision == "fp32":
+            raise ValueError("`attention: flash_attention_2` needs `precision` bf16 or fp16.")
+        return self
+
+
+class InferenceSettings(LanguageSettings):
     quantization: Literal["none", "int8", "nf4", "fp4"] = Field(
         "none", description="Of the weights, by bitsandbytes"
     )
@@ -75,11 +82,14 @@ class InferenceSettings(Settings):
 @dataclass(frozen=True)
 class Task:
     settings: type[Settings]
-    stage: Literal["train", "evaluate"]  # the rule that runs it; `train` leaves a model
+    stage: Literal["train", "infer", "evaluate"]  # the rule that runs it
     prepared_format: str  # a key of accelrepro.data.prepare.PREPARERS
     judge: str  # a key of accelrepro.analysis.quality.JUDGES
-    throughput: str  # the metric that the report shows as such
+    throughput: str | None  # the metric that the report shows as such
     # Raise it when a change makes old measurements wrong: every run of the task is made again.
     method_version: int
+    required: tuple[str, ...] = ("model", "data")  # of an experiment's inputs
+    optional: tuple[str, ...] = ()
+    modality: Literal["text", "images"] | None = "text"  # of its model and data; None for any
     needs_tokenizer: bool = False  # to prepare its data
     same_for_all_variants: tuple[str, ...] = ()

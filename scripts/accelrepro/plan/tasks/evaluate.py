@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 from pydantic import Field, NonNegativeInt, PositiveInt, field_validator
 
+from accelrepro import placeholders
 from accelrepro.data import prompts
 from accelrepro.plan.tasks.base import InferenceSettings, Task
 
@@ -39,7 +40,7 @@ class EvaluateSettings(InferenceSettings):
     @field_validator("preamble")
     @classmethod
     def _preamble_is_a_template(cls, template: str) -> str:
-        prompts.check_placeholders(template, ["subject"])
+        placeholders.check(template, ["subject"])
         return template
 
     def unused(self) -> Collection[str]:
@@ -66,4 +67,5 @@ TASK = Task(
     judge="accuracy",
     throughput="items_per_s",
     method_version=1,
+    optional=("examples",),
 )

@@ -1,6 +1,7 @@
 """What a task may ask of a device. No task names a vendor."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import ClassVar
 
 import torch
@@ -33,6 +34,14 @@ class Accelerator(ABC):
 
     @abstractmethod
     def peak_memory_bytes(self) -> int | None: ...
+
+    @abstractmethod
+    def watch_other_process(self) -> Callable[[int], int | None]:
+        """Return a function that reads the memory of a process yet to start, by its id."""
+
+    def memory_now_mib(self) -> dict[str, float | None]:
+        """Return what tensors take and what the allocator holds, where the device tells."""
+        return {"allocated_memory_mib": None, "reserved_memory_mib": None}
 
     def max_processes(self) -> int:
         return self.device_count()

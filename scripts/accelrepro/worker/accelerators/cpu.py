@@ -6,6 +6,7 @@ import re
 import resource
 import subprocess
 import sys
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
@@ -51,5 +52,21 @@ class Cpu(Accelerator):
     def peak_memory_bytes(self) -> int | None:
         if sys.platform == "darwin":
             return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-        peak = re.search(r"VmHWM:\s*(\d+) kB", Path("/proc/self/status").read_text())
-        return int(peak[1]) * 1024 if peak else None
+        return _peak_resident(os.getpid())
+
+    def watch_other_process(self) -> Callable[[int], int | None]:
+        return lambda pid: max(filter(None, map(_peak_resident, _family(pid))), default=None)
+
+
+def _peak_resident(pid: int) -> int | None:
+    with suppress(OSError):
+        if peak := re.search(r"VmHWM:\s*(\d+) kB", Path(f"/proc/{pid}/status").read_text()):
+            return int(peak[1]) * 1024
+    return None
+
+
+def _family(pid: int) -> list[int]:
+    children: list[str] = []
+    with suppress(OSError):
+        children = Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
+    return [pid, *(descendant for child in children for descendant in _family(int(child)))]

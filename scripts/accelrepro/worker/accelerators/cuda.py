@@ -1,5 +1,7 @@
 """NVIDIA GPUs."""
 
+from collections.abc import Callable
+
 import torch
 
 from accelrepro.worker.accelerators.base import Accelerator
@@ -37,6 +39,17 @@ class Cuda(Accelerator):
 
     def peak_memory_bytes(self) -> int:
         return max(torch.cuda.max_memory_allocated(index) for index in self._in_use())
+
+    def watch_other_process(self) -> Callable[[int], int | None]:
+        # A container hides which process holds what, so watch the free memory fall instead.
+        free_before, _ = torch.cuda.mem_get_info()
+        return lambda pid: free_before - torch.cuda.mem_get_info()[0]
+
+    def memory_now_mib(self) -> dict[str, float | None]:
+        return {
+            "allocated_memory_mib": max(map(torch.cuda.memory_allocated, self._in_use())) / 2**20,
+            "reserved_memory_mib": max(map(torch.cuda.memory_reserved, self._in_use())) / 2**20,
+        }
 
     def lacks_precision(self, precision: str) -> bool:
         return precision == "bf16" and not torch.cuda.is_bf16_supported(including_emulation=False)

@@ -6,11 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from accelrepro.data.templates import opening_tokens
 from accelrepro.files import read_json_lines, write_json_lines
 from accelrepro.worker import models
 from accelrepro.worker.extractors import EXTRACTORS
 from accelrepro.worker.job import Job, Result
 from accelrepro.worker.likelihood import Query, token_logprobs
+from accelrepro.worker.precision import arithmetic
 from accelrepro.worker.protocol import Failed
 from accelrepro.worker.stopwatch import WORK
 
@@ -25,7 +27,7 @@ def run(job: Job) -> Result:
         items = read_json_lines(job.data / "questions.jsonl")
         _check_fit(job, model, [queries_of(item, tokenizer) for item in items])
 
-    with models.arithmetic(job, model):
+    with arithmetic(job, model.dtype):
         with stopwatch.phase("warm_up"), models.observing(job, model):
             token_logprobs(model, queries_of(items[0], tokenizer), settings.batch_size)
         answer = _by_generating if settings.scoring == "generate" else _by_likelihood
@@ -60,8 +62,7 @@ def queries_of(item: Item, tokenizer: Any) -> list[Query]:
     # A space belongs to the word after it, so trailing white space moves to the continuation.
     prompt = item["prompt"].rstrip()
     context = encode(prompt)
-    marked = tokenizer(prompt, verbose=False)["input_ids"]
-    opening = marked[: marked.index(context[0])] if context[0] in marked else []
+    opening = opening_tokens(tokenizer)
     queries = []
     for continuation in item["continuations"]:
         text = item["prompt"] + continuation
@@ -92,14 +93,14 @@ def _by_likelihood(job: Job, model: Any, tokenizer: Any, items: list[Item]) -> l
 
 
 def _by_generating(job: Job, model: Any, tokenizer: Any, items: list[Item]) -> list[Item]:
-    from accelrepro.worker.generation import Generator  # slow to import, and seldom needed
+    from accelrepro.worker.generation import TextGenerator  # slow to import, and seldom needed
 
     settings, prompts = job.settings, [item["prompt"] for item in items]
     with job.stopwatch.phase("warm_up"):
-        generator = Generator(model, tokenizer, settings.api)
-        generator.complete(prompts[:1], settings.batch_size, min(2, settings.max_new_tokens))
+        generator = TextGenerator(model, tokenizer, settings.api)
+        generator.complete_text(prompts[:1], settings.batch_size, min(2, settings.max_new_tokens))
     with job.stopwatch.phase(WORK):
-        completions = generator.complete(
+        completions = generator.complete_text(
             prompts,
             settings.batch_size,
             settings.max_new_tokens,

@@ -9,6 +9,7 @@ import numpy as np
 from accelrepro.worker import models
 from accelrepro.worker.job import Job, Result
 from accelrepro.worker.likelihood import Query, token_logprobs
+from accelrepro.worker.precision import arithmetic
 from accelrepro.worker.protocol import Failed
 from accelrepro.worker.stopwatch import WORK
 
@@ -32,7 +33,7 @@ def run(job: Job) -> Result:
     job.observed.update(window=window, stride=stride)
     queries = list(windows(tokens, window, stride))
 
-    with models.arithmetic(job, model):
+    with arithmetic(job, model.dtype):
         with stopwatch.phase("warm_up"), models.observing(job, model):
             token_logprobs(model, [Query(queries[0].tokens[:64], 1)], 1)
         with stopwatch.phase(WORK):
@@ -51,7 +52,7 @@ def run(job: Job) -> Result:
         work={"scored_tokens": len(losses), "windows": len(queries)},
         samples={
             "loss_sums": [float(block.sum()) for block in blocks],
-            "token_counts": [len(block) for block in blocks],
+            "target_counts": [len(block) for block in blocks],
             "uniform_loss": math.log(model.config.vocab_size),
         },
     )

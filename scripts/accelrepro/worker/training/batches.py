@@ -7,24 +7,25 @@ from typing import Any
 import numpy as np
 import torch
 
+from accelrepro.data.indexed import IGNORED
 from accelrepro.worker.protocol import Unsupported
 from accelrepro.worker.training.rows import Row
 
 Batch = dict[str, torch.Tensor]
 
-IGNORED = -100
 # Attention costs the square of a line's length, masked or not, so lines are kept short.
 _PACKED_LINE_TOKENS = 256
 
 
 def pad(rows: Sequence[Row]) -> Batch:
     """Pad to the longest row, as `DataCollatorForLanguageModeling` does."""
-    labels = np.full((len(rows), max(map(len, rows))), IGNORED)
-    for line, row in zip(labels, rows, strict=True):
-        line[: len(row)] = row
-    return _tensors(
-        input_ids=labels.clip(min=0), attention_mask=(labels != IGNORED).astype(int), labels=labels
-    )
+    shape = (len(rows), max(map(_length, rows)))
+    input_ids, attention_mask = np.zeros(shape, np.int64), np.zeros(shape, np.int64)
+    labels = np.full(shape, IGNORED)
+    for number, row in enumerate(rows):
+        real = np.s_[number, : _length(row)]
+        input_ids[real], attention_mask[real], labels[real] = row.tokens, 1, row.labels
+    return _tensors(input_ids=input_ids, attention_mask=attention_mask, labels=labels)
 
 
 def pack(rows: Sequence[Row]) -> Batch:
@@ -32,15 +33,15 @@ def pack(rows: Sequence[Row]) -> Batch:
 
     Positions start again with each row. From that, transformers keeps attention within a row.
     """
-    total, longest = sum(map(len, rows)), max(map(len, rows))
+    total, longest = sum(map(_length, rows)), max(map(_length, rows))
     lines: list[list[Row]] = [
         [] for _ in range(math.ceil(total / max(longest, _PACKED_LINE_TOKENS)))
     ]
     filled = [0] * len(lines)
-    for row in sorted(rows, key=len, reverse=True):
+    for row in sorted(rows, key=_length, reverse=True):
         emptiest = filled.index(min(filled))
         lines[emptiest].append(row)
-        filled[emptiest] += len(row)
+        filled[emptiest] += _length(row)
 
     shape = (len(lines), max(filled))
     input_ids, position_ids = np.zeros(shape, np.int64), np.zeros(shape, np.int64)
@@ -48,9 +49,12 @@ def pack(rows: Sequence[Row]) -> Batch:
     for number, line in enumerate(lines):
         at = 0
         for row in line:
-            end = at + len(row)
-            input_ids[number, at:end], position_ids[number, at:end] = row, range(len(row))
-            labels[number, at + 1 : end] = row[1:]  # nothing before it may predict its first token
+            end = at + _length(row)
+            input_ids[number, at:end], position_ids[number, at:end] = (
+                row.tokens,
+                range(_length(row)),
+            )
+            labels[number, at + 1 : end] = row.labels[1:]  # the row before cannot predict its start
             at = end
         position_ids[number, at:] = range(shape[1] - at)
     return _tensors(input_ids=input_ids, position_ids=position_ids, labels=labels)
@@ -61,11 +65,15 @@ def check_packing(model: Any) -> None:
     """Refuse a model that lets one packed row see another: edit the first, and watch the second."""
     logits = []
     for first_row in ([1, 2, 3, 4], [5, 6, 7, 8]):
-        batch = pack([np.array(first_row), np.array([1, 2, 3])])
+        batch = pack([Row(np.array(each), np.array(each)) for each in (first_row, [1, 2, 3])])
         inputs = {name: batch[name].to(model.device) for name in ("input_ids", "position_ids")}
         logits.append(model(**inputs, use_cache=False).logits[0, len(first_row) :])
     if not torch.allclose(logits[0], logits[1], atol=1e-5, equal_nan=True):
         raise Unsupported(f"{type(model).__name__} lets packed rows attend to each other.")
+
+
+def _length(row: Row) -> int:
+    return len(row.tokens)
 
 
 def _tensors(**arrays: Any) -> Batch:

@@ -9,39 +9,37 @@ from typing import Any
 
 import torch
 
-from accelrepro.worker import models
-from accelrepro.worker.job import Job
-from accelrepro.worker.likelihood import Query, token_logprobs
+from accelrepro.files import write_json_lines
+from accelrepro.worker.job import Job, Result
 from accelrepro.worker.protocol import Failed, Stopped
 from accelrepro.worker.stopwatch import WORK
 from accelrepro.worker.training.checkpoints import Checkpoints
+from accelrepro.worker.training.objective import Objective, Scored
 from accelrepro.worker.training.ranks import Ranks
-from accelrepro.worker.training.rows import Rows
+from accelrepro.worker.training.recipe import Recipe
 
 
 class Monitor:
     """A loop calls `start`, `after_update` for each update, and `finish`. When `after_update`
     returns True, it saves into `checkpoints.folder(step)` and then calls `saved`."""
 
-    def __init__(self, job: Job, model: Any, held_out: Rows, steps: int) -> None:
-        self._job, self._model, self._held_out = job, model, held_out
-        self._eval_every = job.settings.eval_every or math.ceil(steps / 10)
+    def __init__(self, job: Job, objective: Objective) -> None:
+        self._job, self._objective = job, objective
         self._unread_losses: list[torch.Tensor] = []
         self._stop_asked = self._stopping = False
         self._last_saved = time.monotonic()
         self._first_update = ExitStack()
-        self.steps = steps
+        self.recipe = Recipe(job.settings, objective.training_size)
         self.checkpoints = Checkpoints(job.checkpoints)
         self.history: list[dict[str, Any]] = []  # an entry an update, after one for the start
-        self.initial_loss_sums: list[float] = []
-        self.loss_sums: list[float] = []
+        self.epoch_ends_s: list[float] = []
+        self.initial_scores: list[Scored] = []
+        self.scores: list[Scored] = []
         self.resume_from: Path | None = None
         if latest := self.checkpoints.latest():
             self.resume_from, progress = latest
-            self.history, self.initial_loss_sums = (
-                progress["history"],
-                progress["initial_loss_sums"],
-            )
+            self.history, self.epoch_ends_s = progress["history"], progress["epoch_ends_s"]
+            self.initial_scores = [Scored(*each) for each in progress["initial_scores"]]
             job.stopwatch.add(progress["stopwatch"])
             job.observed["resumed_at_step"] = self.step
 
@@ -59,28 +57,29 @@ class Monitor:
         if not self.history:
             self.history.append({"step": 0})
             self._evaluate()
-            self.initial_loss_sums = self.loss_sums
+            self.initial_scores = self.scores
         for each in (signal.SIGTERM, signal.SIGINT):
             signal.signal(each, self._ask_to_stop)
         # What counts is the precision of the loop's own passes, whatever it was configured with.
-        self._first_update.enter_context(models.observing(self._job, self._model))
+        self._first_update.enter_context(self._objective.observing())
         self._ranks.wait_for_all()
         self._job.stopwatch.enter(WORK)
 
-    def after_update(self, loss: torch.Tensor, tokens: int, learning_rate: float) -> bool:
-        """Take this rank's share of the update's mean loss, and the whole update's tokens."""
+    def after_update(self, loss: torch.Tensor, amount: int, learning_rate: float) -> bool:
+        """Take this rank's share of the update's mean loss, and the whole update's units."""
         self._first_update.close()
         # Reading the loss now would stall the device at every update.
         self._unread_losses.append(loss.detach())
-        self.history.append(
-            {"step": self.step + 1, "tokens": tokens, "learning_rate": learning_rate}
-        )
-        if self.step % self._eval_every == 0 or self.step == self.steps:
+        unit, recipe = self._objective.unit, self.recipe
+        self.history.append({"step": self.step + 1, unit: amount, "learning_rate": learning_rate})
+        if self.step % recipe.updates_per_epoch == 0:
+            self.epoch_ends_s.append(self._job.stopwatch.read(WORK))
+        if self.step % recipe.eval_every == 0 or self.step == recipe.steps:
             self._evaluate()
         latest = next(entry for entry in reversed(self.history) if "eval_loss" in entry)
         remark = f", held-out loss {latest['eval_loss']:.3f}"
-        self._job.progress("updates", self.step, self.steps, remark)
-        if self.step == self.steps:
+        self._job.progress("updates", self.step, recipe.steps, remark)
+        if self.step == recipe.steps:
             return False
 
         is_due = time.monotonic() - self._last_saved >= self._job.checkpoint_every_s
@@ -97,7 +96,8 @@ class Monitor:
         if self._ranks.mine == 0:
             progress = {
                 "history": self.history,
-                "initial_loss_sums": self.initial_loss_sums,
+                "epoch_ends_s": self.epoch_ends_s,
+                "initial_scores": self.initial_scores,
                 "stopwatch": self._job.stopwatch.state(),
             }
             self.checkpoints.commit(self.step, progress)
@@ -111,6 +111,30 @@ class Monitor:
         self._job.stopwatch.leave()
         self._merge_peak_memory()
         self._ranks.close()
+        if self._ranks.mine == 0:
+            write_json_lines(self._job.output / "metrics.jsonl", self.history)
+
+    def result(self) -> Result:
+        start, *updates = self.history
+        last_tenth = updates[-math.ceil(len(updates) / 10) :]
+        unit = self._objective.unit
+        amount = sum(update[unit] for update in updates)
+        return Result(
+            metrics={
+                f"{unit}_per_s": amount / self._job.stopwatch.seconds[WORK],
+                "train_loss": sum(update["loss"] for update in last_tenth) / len(last_tenth),
+                "eval_loss": updates[-1]["eval_loss"],
+                "initial_eval_loss": start["eval_loss"],
+                "steps": len(updates),
+            },
+            work={"updates": len(updates), unit: amount},
+            samples={
+                "loss_sums": [each.loss_sum for each in self.scores],
+                "initial_loss_sums": [each.loss_sum for each in self.initial_scores],
+                "target_counts": [each.targets for each in self.scores],
+                "epoch_ends_s": self.epoch_ends_s,
+            },
+        )
 
     def _ask_to_stop(self, *_: Any) -> None:
         self._stop_asked = True
@@ -123,26 +147,29 @@ class Monitor:
         shares = self._ranks.gather([loss.item() for loss in self._unread_losses])
         entries = self.history[len(self.history) - len(self._unread_losses) :]
         for entry, parts in zip(entries, zip(*shares, strict=True), strict=True):
-            entry["loss"] = sum(parts)
-            if not math.isfinite(entry["loss"]):
-                raise Failed(
-                    f"The loss became NaN or infinite at update {entry['step']}. "
-                    "Lower `learning_rate`, or try a wider `precision`."
-                )
+            entry["loss"] = self._finite(sum(parts), entry["step"])
         self._unread_losses.clear()
 
     def _evaluate(self) -> None:
-        job, ranks, rows = self._job, self._ranks, self._held_out
-        with job.stopwatch.phase("quality"), models.arithmetic(job, self._model):
+        ranks, objective = self._ranks, self._objective
+        with self._job.stopwatch.phase("quality"):
             self._read_losses()
-            mine = [
-                Query(row.tolist(), 1)
-                for row in rows.take(range(len(rows))[ranks.mine :: ranks.count])
-            ]
-            self._model.eval()
-            scored = token_logprobs(self._model, mine, job.settings.batch_size)
-            self._model.train()
-            self.loss_sums = [0.0] * len(rows)
-            for rank, sums in enumerate(ranks.gather([-float(each.sum()) for each in scored])):
-                self.loss_sums[rank :: ranks.count] = sums
-        self.history[-1]["eval_loss"] = sum(self.loss_sums) / int((rows.lengths - 1).sum())
+            objective.model.eval()
+            mine = objective.score_held_out(range(ranks.mine, objective.held_out_size, ranks.count))
+            objective.model.train()
+            shares = ranks.gather(mine)
+        places = (divmod(index, ranks.count) for index in range(objective.held_out_size))
+        self.scores = [shares[rank][place] for place, rank in places]
+        loss = sum(each.loss_sum for each in self.scores) / sum(
+            each.targets for each in self.scores
+        )
+        self.history[-1]["eval_loss"] = self._finite(loss, self.step)
+
+    @staticmethod
+    def _finite(loss: float, step: int) -> float:
+        if not math.isfinite(loss):
+            raise Failed(
+                f"The loss became NaN or infinite at update {step}. "
+                "Lower `learning_rate`, or try a wider `precision`."
+            )
+        return loss

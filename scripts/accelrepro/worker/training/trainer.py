@@ -5,11 +5,11 @@ from typing import Any
 import torch
 import transformers
 
+from accelrepro.data.indexed import IGNORED
 from accelrepro.worker.job import Job
-from accelrepro.worker.training.batches import IGNORED, Batch, pad
+from accelrepro.worker.training.batches import Batch, pad
+from accelrepro.worker.training.language import NextToken
 from accelrepro.worker.training.monitor import Monitor
-from accelrepro.worker.training.recipe import SCHEDULES, rows_per_update, warmup_steps
-from accelrepro.worker.training.rows import Rows
 
 
 class _OneDeviceArguments(transformers.TrainingArguments):
@@ -51,8 +51,8 @@ class _Reporter(transformers.TrainerCallback):
         self._monitor.finish()
 
 
-def train(job: Job, model: Any, rows: Rows, monitor: Monitor) -> None:
-    settings, reporter = job.settings, _Reporter(monitor)
+def train(job: Job, objective: NextToken, monitor: Monitor) -> None:
+    settings, recipe, reporter = job.settings, monitor.recipe, _Reporter(monitor)
 
     class ReportingTrainer(transformers.Trainer):
         def compute_loss(self, model: Any, inputs: Batch, **options: Any) -> Any:
@@ -63,13 +63,14 @@ def train(job: Job, model: Any, rows: Rows, monitor: Monitor) -> None:
     arguments = _OneDeviceArguments(
         output_dir=str(monitor.checkpoints.root),
         per_device_train_batch_size=settings.batch_size,
-        gradient_accumulation_steps=rows_per_update(job) // settings.batch_size,
-        max_steps=monitor.steps,
+        gradient_accumulation_steps=recipe.items_per_update // settings.batch_size,
+        max_steps=recipe.steps,
         learning_rate=settings.learning_rate,
         weight_decay=settings.weight_decay,
+        adam_epsilon=settings.adam_epsilon,
         max_grad_norm=settings.max_grad_norm,
-        lr_scheduler_type=SCHEDULES[settings.schedule],
-        warmup_steps=warmup_steps(job, monitor.steps),
+        lr_scheduler_type=recipe.schedule,
+        warmup_steps=recipe.warmup_steps,
         bf16=settings.precision == "bf16",
         fp16=settings.precision == "fp16",
         seed=settings.seed,
@@ -83,6 +84,10 @@ def train(job: Job, model: Any, rows: Rows, monitor: Monitor) -> None:
         disable_tqdm=True,
     )
     trainer = ReportingTrainer(
-        model=model, args=arguments, train_dataset=rows, data_collator=pad, callbacks=[reporter]
+        model=objective.model,
+        args=arguments,
+        train_dataset=objective.rows,
+        data_collator=pad,
+        callbacks=[reporter],
     )
     trainer.train(resume_from_checkpoint=str(monitor.resume_from) if monitor.resume_from else None)

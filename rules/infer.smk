@@ -1,0 +1,15 @@
+rule infer:
+    input:
+        jobs.needs_of_run,
+    output:
+        "results/{run}/attempt-{attempt}/result.json",
+    wildcard_constraints:
+        run=jobs.runs_of_stage("infer"),
+    priority: jobs.priority_of_run
+    resources:
+        slots=SLOTS,
+    params:
+        command=jobs.command,
+        plan=jobs.plan_file,
+    shell:
+        "{params.command:q} measure {params.plan:q} {wildcards.run:q}"

@@ -1,0 +1,16 @@
+"""Which classes an image classifier gets wrong, and what it takes them for."""
+
+from accelrepro.analysis.results import Results
+from accelrepro.analysis.summary import ClassErrors
+
+
+def class_errors(results: Results) -> list[ClassErrors]:
+    names = results.first.samples.get("classes", [])
+    classes = [ClassErrors(name=name, taken_for=[0] * (len(names) + 1)) for name in names]
+    for prediction in results.predictions if names else []:
+        true, predicted = prediction["answer"], prediction["predicted"]
+        classes[true].images += 1
+        classes[true].errors += predicted != true
+        classes[true].errors_before += prediction["predicted_before"] != true
+        classes[true].taken_for[len(names) if predicted is None else predicted] += 1
+    return classes

@@ -1,0 +1,74 @@
+"""Did a variant keep the baseline's quality? The rule, whatever the task measures."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal
+
+from accelrepro.analysis.results import Results
+from accelrepro.analysis.statistics import Estimate
+from accelrepro.plan.study import Tolerance
+
+Verdict = Literal["baseline", "held", "degraded", "inconclusive"]
+
+
+@dataclass(frozen=True)
+class Change:
+    """One measure of the difference from the baseline, and how much harm is allowed in it."""
+
+    name: str
+    estimate: Estimate
+    allowed: float
+    show: Callable[[float], str]
+    unit: str = ""
+    higher_is_better: bool = False
+    needs_interval: bool = True
+
+    @property
+    def verdict(self) -> Verdict:
+        low, high = self.estimate.low, self.estimate.high
+        if low is None and not self.needs_interval:
+            low = high = self.estimate.value
+        if low is None or high is None:
+            return "inconclusive"
+        least_harm, most_harm = (-high, -low) if self.higher_is_better else (low, high)
+        if least_harm > self.allowed:
+            return "degraded"
+        return "held" if most_harm <= self.allowed else "inconclusive"
+
+    def __str__(self) -> str:
+        value, low, high = self.estimate.value, self.estimate.low, self.estimate.high
+        assert value is not None
+        interval = "no interval"
+        if low is not None and high is not None:
+            interval = f"{self.show(low)} to {self.show(high)}"
+        limit = self.show(-self.allowed if self.higher_is_better else self.allowed)
+        return f"{self.name} {self.show(value)}{self.unit} ({interval}; limit {limit})"
+
+
+@dataclass(frozen=True)
+class Judge:
+    metric: str | None  # None: the one that the study names
+    # No changes means that the two cannot be paired.
+    changes: Callable[[Results, Results, Tolerance], list[Change]]
+    # Says why the baseline has no quality to lose, if so.
+    nothing_to_lose: Callable[[Results, Tolerance], str | None]
+
+    def __call__(
+        self, baseline: Results, variant: Results, tolerance: Tolerance
+    ) -> tuple[Verdict, str]:
+        same_data = _data_checksum(baseline) == _data_checksum(variant)
+        changes = self.changes(baseline, variant, tolerance) if same_data else []
+        if not changes:
+            return "inconclusive", "It was scored on other items than the baseline."
+        evidence = "; ".join(map(str, changes))
+        evidence = f"{evidence[0].upper()}{evidence[1:]}."
+        verdicts = {change.verdict for change in changes}
+        if "degraded" in verdicts:
+            return "degraded", evidence
+        if reason := self.nothing_to_lose(baseline, tolerance):
+            return "inconclusive", f"{evidence} But {reason}, so that proves little."
+        return "held" if verdicts == {"held"} else "inconclusive", evidence
+
+
+def _data_checksum(results: Results) -> str | None:
+    return results.first.inputs.get("data", {}).get("sha256")

@@ -1,0 +1,37 @@
+"""Local files' checksums, remembered under results/."""
+
+from pathlib import Path
+from typing import Any
+
+from accelrepro import layout
+from accelrepro.files import read_json, sha256_of, write_json
+
+
+class Checksums:
+    """A large file is read only when it changes, and finished runs keep their names on a
+    machine that has the results but not the model."""
+
+    def __init__(self) -> None:
+        self._stored = read_json(layout.CHECKSUMS) if layout.CHECKSUMS.exists() else {}
+        self._sources: dict[str, Any] = dict(self._stored.get("sources", {}))
+
+    def of(self, source: str, files: list[Path]) -> dict[str, str]:
+        """Return each file's checksum, by its path."""
+        known, current = self._sources.get(source, {}), {}
+        for file in files:
+            status = file.stat()
+            # No copy or edit can keep the ctime, as it can the mtime.
+            stamp = [status.st_size, status.st_ctime_ns, status.st_ino]
+            entry = known.get(str(file))
+            if not entry or entry["stamp"] != stamp:
+                entry = {"stamp": stamp, "sha256": sha256_of(file)}
+            current[str(file)] = entry
+        self._sources[source] = current
+        return self.remembered(source)
+
+    def remembered(self, source: str) -> dict[str, str]:
+        return {path: entry["sha256"] for path, entry in self._sources.get(source, {}).items()}
+
+    def save(self) -> None:
+        if self._sources != self._stored.get("sources", {}):
+            write_json(layout.CHECKSUMS, {"format_version": 1, "sources": self._sources})

@@ -1,0 +1,65 @@
+"""`generate`: text generation."""
+
+from collections.abc import Collection
+from typing import Literal
+
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
+
+from accelrepro.plan.tasks.base import InferenceSettings, Task
+
+_ONLY_FOR = {"sample": ["temperature", "top_k", "top_p"], "beam": ["num_beams"]}
+
+
+class GenerateSettings(InferenceSettings):
+    batch_size: PositiveInt = Field(1, description="Prompts in one call")
+    decoding: Literal["greedy", "sample", "beam"] = Field(
+        "greedy", description="The model's own generation defaults are never used"
+    )
+    temperature: PositiveFloat = Field(1.0, description="For `decoding: sample`")
+    top_k: NonNegativeInt = Field(0, description="For `decoding: sample`; 0 turns it off")
+    top_p: float = Field(1.0, gt=0, le=1, description="For `decoding: sample`")
+    num_beams: int = Field(4, ge=2, description="For `decoding: beam`")
+    no_repeat_ngram_size: NonNegativeInt = Field(0, description="0 turns it off")
+    max_new_tokens: PositiveInt = Field(64, description="For each prompt")
+    fixed_length: bool = Field(
+        False, description="Go on past the end token, so that every variant does the same work"
+    )
+    prompt_length: PositiveInt | None = Field(
+        None, description="Use prompts of so many random tokens, in place of `data`"
+    )
+    prompt_count: PositiveInt | None = Field(
+        None, description="How many of those. Unless set: 4, or `batch_size` if that is more"
+    )
+    template: Literal["none", "auto", "chat", "alpaca"] = Field(
+        "none", description="How a prompt from `data` is wrapped, as in `finetune`"
+    )
+    system_prompt: str | None = Field(None, description="Goes before each prompt from `data`")
+    quality_tokens: int = Field(
+        224, ge=16, le=224, multiple_of=16, description="Of the fixed text that judges quality"
+    )
+
+    def unused(self) -> Collection[str]:
+        others = [
+            name for kind, names in _ONLY_FOR.items() if kind != self.decoding for name in names
+        ]
+        return [
+            *others,
+            *(["template", "system_prompt"] if self.prompt_length else ["prompt_count"]),
+        ]
+
+    def check_inputs(self, roles: Collection[str]) -> None:
+        if ("data" in roles) == bool(self.prompt_length):
+            raise ValueError("give either `data`, a file of prompts, or `prompt_length`.")
+
+
+TASK = Task(
+    settings=GenerateSettings,
+    stage="infer",
+    prepared_format="prompts",
+    judge="perplexity",
+    throughput="decode_tokens_per_s",
+    method_version=1,
+    required=("model",),
+    optional=("data",),
+    same_for_all_variants=("quality_tokens",),
+)

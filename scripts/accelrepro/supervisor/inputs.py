@@ -1,0 +1,68 @@
+"""A run's model and data as they are on disk, for its worker and for its record."""
+
+from typing import Any
+
+from accelrepro.errors import UserError
+from accelrepro.files import read_json
+from accelrepro.plan.schema import Plan, Run
+from accelrepro.records import read_record
+
+
+def missing_model(plan: Plan, run: Run) -> str | None:
+    """Return why the run must be skipped, if a model that it needs was never made."""
+    for maker in plan.makers_of(run):
+        if (status := read_record(maker.record).status) != "ok":
+            return f"It needs the model from {maker.label}, which ended as {status}."
+        if not (maker.folder / "model").is_dir():
+            raise UserError(
+                f"{run.label} needs {maker.folder / 'model'}, which is gone. "
+                f"Delete {maker.home} to make it again."
+            )
+    return None
+
+
+class RunInputs:
+    def __init__(self, plan: Plan, run: Run) -> None:
+        self._run, self._preparation = run, plan.preparations[run.preparation]
+        roles = ["model", *(f"adapter_{number}" for number in range(1, len(run.models)))]
+        self._sources = dict(zip(roles, run.models, strict=False)) | self._preparation.inputs
+        self._found = {role: plan.find(source) for role, source in self._sources.items()}
+
+    def for_record(self) -> dict[str, Any]:
+        inputs = {
+            role: {
+                "name": self._sources[role].name,
+                "sha256": each.sha256,
+                "revision": each.revision,
+            }
+            for role, each in self._found.items()
+        }
+        return {"inputs": inputs, "data": read_json(self._preparation.manifest)["facts"]}
+
+    def for_worker(self) -> dict[str, Any]:
+        places = {"folder": self._run.study_folder}
+        if data := self._found.get("data"):
+            places["data"] = data.files[0] if len(data.files) == 1 else data.folder
+        if self._run.model:
+            places["model"] = list(self._found.values())[len(self._run.models) - 1].folder
+        return {
+            "model": self._model(),
+            "data": str(self._preparation.folder),
+            "places": {name: str(path.absolute()) for name, path in places.items()},
+        }
+
+    def _model(self) -> dict[str, Any]:
+        if not self._run.model:
+            return {}
+        whole, found = self._sources["model"], self._found["model"]
+        changes = [model.options.get("config", {}) for model in self._run.models]
+        return {
+            "folder": str(found.folder),
+            "adapters": [
+                str(each.folder) for role, each in self._found.items() if role.startswith("adapter")
+            ],
+            "random_weights": whole.options.get("random_weights", False),
+            "config": {key: value for each in changes for key, value in each.items()},
+            "origin": whole.name if whole.download else str(found.folder.absolute()),
+            "revision": found.revision,
+        }

@@ -1,0 +1,102 @@
+"""`classify`: an image classifier, trained from scratch or adapted."""
+
+import statistics
+from collections.abc import Sequence
+from contextlib import nullcontext
+
+import numpy as np
+import torch
+
+from accelrepro.files import read_json, write_json_lines
+from accelrepro.worker.job import Job, Result
+from accelrepro.worker.protocol import Unsupported
+from accelrepro.worker.training.loop import train
+from accelrepro.worker.training.monitor import Monitor
+from accelrepro.worker.training.objective import Scored
+from accelrepro.worker.vision.classifier import Classifier
+from accelrepro.worker.vision.images import Images, load_images
+from accelrepro.worker.vision.objective import Classification
+
+_TRAINING_IMAGES_SCORED = 1000
+
+
+def run(job: Job) -> Result:
+    settings, stopwatch = job.settings, job.stopwatch
+    with stopwatch.phase("loading"):
+        classes = read_json(job.data / "classes.json")
+        training, held_out = load_images(job.data, settings.held_out, settings.split_seed)
+        model = Classifier(job, classes)
+        objective = Classification(job, model, training, held_out)
+    monitor = Monitor(job, objective)
+    with stopwatch.phase("compiling" if settings.compile else "warm_up"):
+        _warm_up(job, objective, monitor.recipe.items_per_update)
+    # Compiling again would be on the clock, and must not pass unnoticed.
+    with torch.compiler.set_stance("fail_on_recompile") if settings.compile else nullcontext():
+        train(job, objective, monitor)
+
+    with stopwatch.phase("quality"):
+        model.eval()
+        seen = (
+            np.random.RandomState(0).permutation(len(training))[:_TRAINING_IMAGES_SCORED].tolist()
+        )
+        train_accuracy = _accuracy(training, seen, objective.score(training, seen))
+    if job.rank == 0:
+        with stopwatch.phase("saving"):
+            model.save(job.output / "model")
+            _write_predictions(job, held_out, monitor)
+
+    result, tested = monitor.result(), range(len(held_out))
+    first_epoch, *later_epochs = np.diff([0, *monitor.epoch_ends_s]).tolist() or [None]
+    result.metrics |= {
+        "accuracy": _accuracy(held_out, tested, monitor.scores),
+        "initial_accuracy": _accuracy(held_out, tested, monitor.initial_scores),
+        "train_accuracy": train_accuracy,
+        "items": len(held_out),
+        "first_epoch_s": first_epoch,
+        "later_epoch_s": statistics.median(later_epochs) if later_epochs else None,
+        "trained_parameters": sum(
+            each.numel() for each in model.parameters() if each.requires_grad
+        ),
+    }
+    trained_on = {entry["sha256"] for entry in training.entries}
+    overlap = sum(entry["sha256"] in trained_on for entry in held_out.entries)
+    result.samples |= {"classes": classes, "held_out_in_training": overlap}
+    return result
+
+
+def _warm_up(job: Job, objective: Classification, per_update: int) -> None:
+    """Go forward and back, leaving the weights, batch statistics and caches as they were."""
+    model, batch_size = objective.model.train(), job.settings.batch_size
+    statistics_before = [buffer.clone() for buffer in model.buffers()]
+    sizes = {min(batch_size, objective.training_size)}
+    if job.settings.compile:
+        model.compile(dynamic=False)
+        sizes.add(objective.training_size % per_update % batch_size or max(sizes))
+    try:
+        for size in sizes:
+            objective.summed_loss(model, range(size)).backward()
+    except torch._dynamo.exc.BackendCompilerFailed as error:
+        raise Unsupported(f"torch.compile does not work here: {error}") from error
+    model.zero_grad()
+    objective.forget()
+    for buffer, before in zip(model.buffers(), statistics_before, strict=True):
+        buffer.copy_(before)
+
+
+def _accuracy(images: Images, items: Sequence[int], scores: list[Scored]) -> float:
+    pairs = zip(images.labels(items), scores, strict=True)
+    return sum(label == score.predicted for label, score in pairs) / len(scores)
+
+
+def _write_predictions(job: Job, held_out: Images, monitor: Monitor) -> None:
+    scored = zip(held_out.entries, monitor.initial_scores, monitor.scores, strict=True)
+    lines = (
+        {
+            "image": entry["name"],
+            "answer": entry["label"],
+            "predicted": after.predicted,
+            "predicted_before": before.predicted,
+        }
+        for entry, before, after in scored
+    )
+    write_json_lines(job.output / "predictions.jsonl", lines)

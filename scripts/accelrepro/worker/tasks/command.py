@@ -1,0 +1,124 @@
+"""`command`: the user's own program, under the kit's launcher, timer and memory reading."""
+
+import json
+import math
+import os
+import signal
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from accelrepro.errors import suggest
+from accelrepro.files import read_json, write_json
+from accelrepro.placeholders import fill
+from accelrepro.worker.job import Job, Result
+from accelrepro.worker.protocol import Crashed, Failed, Stopped
+from accelrepro.worker.stopwatch import WORK
+
+_POLL_S = 0.05
+_MEASURED_BY_THE_KIT = ("time_s", "peak_memory_mib")
+
+
+def run(job: Job) -> Result:
+    output, errors = job.output.absolute(), job.output / f"stderr-{job.rank}.log"
+    metrics_file = output / "metrics.jsonl"
+    if job.rank == 0:  # the program starts afresh, whatever an interrupted attempt left
+        metrics_file.unlink(missing_ok=True)
+    provided = {"python": sys.executable, "output": output, "metrics": metrics_file, **job.places}
+    values = {name: _as_argument(value) for name, value in (vars(job.settings) | provided).items()}
+    command = [fill(argument, values) for argument in job.settings.command]
+
+    with job.stopwatch.phase(WORK):
+        status, peak = _execute(job, command, errors, {"ACCELREPRO_METRICS": str(metrics_file)})
+    complaints = errors.read_text(errors="replace")
+    print(complaints, end="", flush=True)
+    if status in (-signal.SIGTERM, -signal.SIGINT):
+        raise Stopped
+    if status:
+        last_line = complaints.strip().rpartition("\n")[2]
+        raise Crashed(f"The command exited with {status}. {last_line}")
+    write_json(_rank_file(job, job.rank), [job.stopwatch.seconds[WORK], peak])
+    if job.rank:
+        return Result({}, {})
+
+    seconds, peaks = zip(*_of_every_rank(job), strict=True)
+    job.stopwatch.seconds[WORK] = max(seconds)
+    job.stopwatch.peak_memory_bytes = max(filter(None, peaks), default=None)
+    return _reported(job, metrics_file)
+
+
+def _as_argument(value: Any) -> str:
+    return str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def _execute(
+    job: Job, command: list[str], errors: Path, variables: dict[str, str]
+) -> tuple[int, int | None]:
+    """Return the program's exit status and peak memory."""
+    # The program may import its neighbours, which the kit's own processes must not.
+    environment = {name: value for name, value in os.environ.items() if name != "PYTHONSAFEPATH"}
+    memory_of = job.accelerator.watch_other_process()
+    try:
+        with errors.open("wb") as file:
+            program = subprocess.Popen(
+                command, cwd=job.places["folder"], env=environment | variables, stderr=file
+            )
+    except OSError as error:
+        raise Failed(f"'{command[0]}' could not be started: {error.strerror}.") from error
+    signal.signal(signal.SIGTERM, lambda *_: program.terminate())
+    peak = None
+    while program.returncode is None:
+        peak = max(peak or 0, memory_of(program.pid) or 0) or None
+        with suppress(subprocess.TimeoutExpired):
+            program.wait(_POLL_S)
+    return program.returncode, peak
+
+
+def _rank_file(job: Job, rank: int) -> Path:
+    # Named after the launcher, so that none left by an interrupted launch is taken for this one's.
+    return job.output / f".rank-{rank}-of-{os.getppid()}.json"
+
+
+def _of_every_rank(job: Job) -> list[Any]:
+    # Through files, as the launcher's rendezvous is the program's to use.
+    files = [_rank_file(job, rank) for rank in range(job.settings.processes)]
+    while not all(file.exists() for file in files):
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)  # torchrun ends this wait if a rank fails
+        time.sleep(_POLL_S)
+    return [read_json(file) for file in files]
+
+
+def _reported(job: Job, path: Path) -> Result:
+    series: dict[str, list[Any]] = {}
+    for number, line in enumerate(path.read_text().splitlines() if path.exists() else [], 1):
+        try:
+            entries = json.loads(line.strip() or "{}").items()
+        except (ValueError, AttributeError):
+            raise Failed(f"Line {number} of {path.name} is not a JSON object.") from None
+        for name, value in entries:
+            values = value if isinstance(value, list) else [value]
+            if values and all(type(each) in (int, float) for each in values):
+                renamed = f"reported_{name}" if name in _MEASURED_BY_THE_KIT else name
+                series.setdefault(renamed, []).append(values)
+
+    name = job.settings.quality_metric
+    for wanted in filter(None, (name, job.settings.throughput_metric)):
+        if wanted not in series:
+            raise Failed(
+                f"The command wrote no '{wanted}' to {{metrics}}. {suggest(wanted, series)}"
+            )
+    means = {key: [sum(each) / len(each) for each in lines] for key, lines in series.items()}
+    if not all(map(math.isfinite, means[name])):
+        raise Failed(f"The command reported '{name}' as NaN or infinite.")
+    return Result(
+        metrics={key: each[-1] if math.isfinite(each[-1]) else None for key, each in means.items()},
+        work={},
+        samples={
+            "reported": means[name],
+            "reported_items": series[name][-1],
+            "higher_is_better": job.settings.quality_direction == "higher",
+        },
+    )

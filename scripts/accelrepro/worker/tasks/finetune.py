@@ -1,0 +1,81 @@
+"""`finetune`: instruction tuning, with LoRA or of all weights."""
+
+from typing import Any
+
+from accelrepro.data.templates import ChatFormat
+from accelrepro.data.turns import Turn
+from accelrepro.files import read_json_lines, write_json_lines
+from accelrepro.worker import models
+from accelrepro.worker.adapters import add_lora, apply_adapters
+from accelrepro.worker.generation import Generator
+from accelrepro.worker.job import Job, Result
+from accelrepro.worker.precision import arithmetic
+from accelrepro.worker.protocol import Failed
+from accelrepro.worker.training.language import NextToken, train_next_token
+
+_HELD_OUT_SAMPLES = 3
+
+
+def run(job: Job) -> Result:
+    settings, is_lora = job.settings, job.settings.method == "lora"
+    with job.stopwatch.phase("loading"):
+        if settings.quantization != "none" and job.model["adapters"]:
+            raise Failed("QLoRA cannot start from an adapter. Set `merge: true` upstream.")
+        # Frozen weights gain nothing from fp32; the adapter's own are always kept in it.
+        model = models.load_model(job, default_weights=settings.precision if is_lora else "fp32")
+        tokenizer = models.load_tokenizer(job)
+        if is_lora:
+            model = add_lora(job, model, "all-linear", task_type="CAUSAL_LM")
+        objective = NextToken(job, model, settings.max_length)
+        longest = max(objective.rows.lengths.max(), objective.held_out.lengths.max())
+        if longest > (context := models.context_length(model) or longest):
+            raise Failed(f"The model's context is {context} tokens. Lower `max_length` to that.")
+
+    samples = _sample_prompts(job, objective) if job.rank == 0 else []
+    before = _answer(job, model, tokenizer, samples)
+    result = train_next_token(job, objective)
+    after = _answer(job, model, tokenizer, samples)
+    trained = sum(parameter.numel() for parameter in model.parameters() if parameter.requires_grad)
+    result.metrics["trained_parameters"] = trained
+    result.samples["answers"] = len(samples)
+    if job.rank == 0:
+        with job.stopwatch.phase("saving"):
+            answers = zip(samples, before, after, strict=True)
+            lines = (
+                {"prompt": turns[-1].whole, "before": old, "text": new}
+                for turns, old, new in answers
+            )
+            write_json_lines(job.output / "generations.jsonl", lines)
+            _save(job, model, tokenizer)
+    return result
+
+
+def _sample_prompts(job: Job, objective: NextToken) -> list[list[Turn]]:
+    if job.settings.sample_prompts is not None:
+        return [[Turn("user", prompt)] for prompt in job.settings.sample_prompts]
+    openings = read_json_lines(job.data / "openings.jsonl")
+    chosen = objective.held_out.documents[:_HELD_OUT_SAMPLES]
+    return [[Turn(**turn) for turn in openings[index]] for index in chosen]
+
+
+def _answer(job: Job, model: Any, tokenizer: Any, samples: list[list[Turn]]) -> list[str]:
+    settings = job.settings
+    chat_format = ChatFormat(tokenizer, settings.template, settings.system_prompt)
+    with job.stopwatch.phase("quality"), arithmetic(job, model.dtype):
+        generator = Generator(model.eval(), tokenizer)
+        prompts = [chat_format.prompt_tokens(turns) for turns in samples]
+        completions = generator.complete(prompts, settings.batch_size, settings.sample_tokens)
+    return [tokenizer.decode(tokens, skip_special_tokens=True) for tokens in completions]
+
+
+def _save(job: Job, model: Any, tokenizer: Any) -> None:
+    if job.settings.method == "full" or not job.settings.merge:
+        models.save(model, tokenizer, job.output / "model")
+        return
+    adapter = job.output / "adapter"
+    models.save(model, tokenizer, adapter)
+    if job.settings.quantization == "none":
+        merged = model.merge_and_unload()
+    else:  # rounding the sum back to 4 bits would lose most of what was learnt
+        merged = apply_adapters(models.load_unquantized(job, model.dtype), [str(adapter)])
+    models.save(merged, tokenizer, job.output / "model")

@@ -1,0 +1,38 @@
+"""What the one training loop needs to know of a task."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from typing import Any, ClassVar, NamedTuple
+
+import torch
+
+
+class Scored(NamedTuple):
+    """One held-out item."""
+
+    loss_sum: float
+    targets: int
+    predicted: int | None = None
+
+
+class Objective(ABC):
+    unit: ClassVar[str]  # what throughput counts
+    model: Any
+    training_size: int
+    held_out_size: int
+
+    @abstractmethod
+    def amounts(self, items: Sequence[int]) -> tuple[int, int]:
+        """Return how many units these training items have, and how many targets."""
+
+    @abstractmethod
+    def summed_loss(self, forward: Any, items: Sequence[int]) -> torch.Tensor:
+        """Return the loss summed over their targets. `forward` is the model, or wraps it."""
+
+    @abstractmethod
+    def score_held_out(self, items: Sequence[int]) -> list[Scored]: ...
+
+    @abstractmethod
+    def observing(self) -> AbstractContextManager[None]:
+        """Return a context that records, and checks, what the passes within it really do."""

@@ -1,0 +1,1 @@
+"""Image classifiers, and the images that they are fed."""

@@ -1,0 +1,131 @@
+title: "An unfamiliar 64 GB card: ResNet, Llama 3 and LoRA"
+source: A user's report on the “异构加速卡AI” card of the SCNet platform (www.scnet.cn)
+description: >-
+  To learn whether a new card does what an NVIDIA L20 does, the author trained a ResNet, generated
+  text with Llama 3, and tuned it with LoRA to speak like a character from a palace drama. The
+  write-up gives no accuracy, seed or loss; this study measures them.
+
+# An experiment's own keys are its quick scale: small models, the sample data, the telling rungs.
+experiments:
+  resnet:
+    title: A ResNet from scratch
+    description: >-
+      The write-up's network and recipe, rewritten in PyTorch; the original is Keras. Here it is a
+      quarter as wide, and learns four kinds of drawn pattern.
+    task: classify
+    model:
+      architecture: cifar-resnet
+      # Keras's momentum of 0.99 needs hundreds of updates before its statistics are of use.
+      config: {widths: [16, 32, 64, 128], batch_norm_momentum: 0.7}
+    data: sample/shapes-train.parquet
+    test_data: sample/shapes-test.parquet
+    normalize: false
+    cache_images: true  # Keras is handed arrays
+    epochs: 4
+    batch_size: 24
+    learning_rate: 1e-3
+    adam_epsilon: 1e-7
+    schedule: constant
+    warmup_ratio: 0
+    max_grad_norm: 0
+    eval_every: 10
+    variants:
+      baseline: {}
+      channels-last: {channels_last: true}
+    scales:
+      published:
+        description: >-
+          The write-up's network and recipe, rewritten in PyTorch; the original is Keras. It timed
+          the first epoch alone, warm-up included. As there, the test set is scored after each
+          epoch, but nothing is chosen by it.
+        model: {architecture: cifar-resnet}
+        data: &cifar
+          hub: uoft-cs/cifar100
+          revision: aadb3af77e9048adbea6b47c21a81e47dd092ae5
+          file: cifar100/train-00000-of-00001.parquet
+        test_data: {<<: *cifar, file: cifar100/test-00000-of-00001.parquet}
+        epochs: 10
+        batch_size: 296
+        eval_every: 169
+        variants:
+          baseline: {}
+          channels-last: {channels_last: true}
+          bf16: {extends: channels-last, precision: bf16}
+          fp16: {extends: channels-last, precision: fp16}
+          compiled: {extends: bf16, compile: true}
+
+  chat:
+    title: Generating text
+    description: >-
+      The baseline is as written: one prompt in fp32, five beams, no chat template. Its temperature
+      and top-p had no effect, as it never asked for sampling, and its rate counted the prompt's
+      tokens as generated.
+    task: generate
+    model: &smollm
+      name: HuggingFaceTB/SmolLM2-135M-Instruct
+      revision: 12fd25f77366fa6b3b4b768ec3050bf629380bac
+    data: {path: sample/prompts.txt, limit: 1}
+    max_new_tokens: 16
+    fixed_length: true
+    no_repeat_ngram_size: 2
+    quality_tokens: 16
+    variants:
+      baseline: &as-written {decoding: beam, num_beams: 5}
+      greedy: {decoding: greedy}
+    scales:
+      published:
+        model: &llama {name: shenzhi-wang/Llama3-8B-Chinese-Chat}
+        data: scnet-dcu/prompt.txt
+        max_new_tokens: 500  # the write-up allows 512 tokens with the prompt
+        fixed_length: false
+        quality_tokens: 224
+        variants:
+          baseline: *as-written
+          templated: {extends: baseline, template: chat}
+          sampled: {extends: templated, decoding: sample, temperature: 0.7, top_k: 50, top_p: 0.95}
+          greedy: {extends: templated, decoding: greedy}
+          bf16: {extends: greedy, precision: bf16}
+
+  role-play:
+    title: Role-play with LoRA
+    description: >-
+      LoRA on all seven projections, with loss on the answers only. The write-up judged the result
+      by eye; here held-out loss does too.
+    task: finetune
+    model: *smollm
+    data: sample/chats.json
+    system_prompt: You are a lady of the palace.
+    steps: 7
+    batch_size: 3
+    learning_rate: 2e-3
+    warmup_ratio: 0
+    eval_every: 7
+    sample_tokens: 20
+    variants:
+      baseline: {packing: true}
+    scales:
+      published:
+        description: >-
+          LoRA on all seven projections, with loss on the answers only. The write-up judged the
+          result by eye; here held-out loss does too. It shows its settings only in screenshots,
+          so the rank, rate, batch and epochs are common choices, not its own.
+        model: *llama
+        data:
+          url: https://raw.githubusercontent.com/datawhalechina/self-llm/0932a89b0fd8e7a9844874eceb8ec993d6570d78/dataset/huanhuan.json
+          sha256: 1bbe8b09857274adc58186919622554df7f71dcee8655537f6a8b80993d6e6f3
+        system_prompt: 现在你要扮演皇帝身边的女人——甄嬛。
+        precision: bf16
+        steps: null
+        epochs: 3
+        batch_size: 4
+        global_batch_size: 16
+        learning_rate: 1e-4
+        lora_alpha: 32
+        eval_every: null
+        sample_tokens: 64
+        variants:
+          baseline: {loop: trainer}
+          accelerate: {loop: accelerate}
+          packed: {extends: accelerate, packing: true}
+          answer-logits: {extends: packed, skip_unused_logits: true}
+          qlora: {extends: answer-logits, quantization: nf4}

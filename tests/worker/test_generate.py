@@ -1,0 +1,117 @@
+import math
+
+import pytest
+import torch
+import transformers
+
+from accelrepro import layout
+from accelrepro.worker import decode_quality
+from accelrepro.worker.tasks.generate import Call, latencies
+from support import tiny_models
+from support.tiny_models import PROMPTS
+
+SHORT = {"max_new_tokens": 8, "quality_tokens": 16}
+
+
+def load(folder):
+    return (
+        transformers.AutoModelForCausalLM.from_pretrained(folder),
+        transformers.AutoTokenizer.from_pretrained(folder),
+    )
+
+
+def tokens_of(ran):
+    return [line["tokens"] for line in ran.lines("generations")]
+
+
+@pytest.mark.parametrize(
+    ("settings", "options"),
+    [
+        ({"batch_size": 1}, {}),
+        ({"batch_size": 4}, {}),
+        (
+            {"decoding": "beam", "num_beams": 3, "no_repeat_ngram_size": 2},
+            {"num_beams": 3, "no_repeat_ngram_size": 2, "early_stopping": True},
+        ),
+    ],
+    ids=str,
+)
+@pytest.mark.parametrize("architecture", ["gpt2", "llama"])
+def test_each_prompt_gets_the_tokens_that_transformers_gives_it_alone(
+    run_task, request, architecture, settings, options
+):
+    folder = request.getfixturevalue(architecture)
+    model, tokenizer = load(folder)
+    ran, expected = run_task("generate", folder, PROMPTS, **SHORT | settings), []
+    for text in PROMPTS.read_text().splitlines():
+        prompt = tokenizer(text, return_tensors="pt").input_ids
+        output = model.generate(prompt, max_new_tokens=8, do_sample=False, **options)
+        expected.append(output[0, prompt.shape[1] :].tolist())
+    assert tokens_of(ran) == expected
+    assert ran.metrics["new_tokens"] == sum(map(len, expected))
+
+
+def test_sampling_follows_the_seed_and_its_settings(run_task, llama):
+    def sample(**settings):
+        return tokens_of(run_task("generate", llama, PROMPTS, limit=2, **SHORT | settings))
+
+    first = sample(decoding="sample")
+    assert first == sample(decoding="sample") != sample(decoding="sample", seed=1)
+    assert first != sample() == sample(decoding="sample", top_k=1)
+
+
+def test_a_fixed_length_goes_on_past_the_end_token_and_every_step_is_timed(run_task, tmp_path):
+    folder = tiny_models.save(tmp_path / "mute", "qwen2")
+    transformers.GenerationConfig(eos_token_id=list(range(600))).save_pretrained(folder)
+    options = SHORT | {"prompt_length": 5, "prompt_count": 3, "batch_size": 2}
+    stopping = run_task("generate", folder, None, **options).metrics
+    assert (stopping["new_tokens"], stopping["decode_tokens_per_s"]) == (3, None)
+
+    fixed = run_task("generate", folder, None, fixed_length=True, **options)
+    assert fixed.outcome["work"] == {"prompt_tokens": 15, "generated_tokens": 24}
+    assert [len(times) for times in fixed.outcome["samples"]["token_times_s"]] == [8, 8]
+    inflation = fixed.metrics["tokens_per_s_with_prompt"] / fixed.metrics["tokens_per_s"]
+    assert inflation == pytest.approx(39 / 24)
+
+
+def test_a_slow_prefill_does_not_spoil_the_decode_rate():
+    slow_prefill = Call(token_times_s=[10.0, 10.1, 10.2], completions=[[5, 6, 7], [5, 0]])
+    figures = latencies([slow_prefill])
+    assert figures["ttft_ms"] == 10_000
+    assert figures["time_per_token_ms"] == pytest.approx(100)
+    assert figures["decode_tokens_per_s"] == pytest.approx(3 / 0.2)
+
+
+@pytest.mark.parametrize("batch_size", [1, 3])
+def test_quality_through_the_decode_path_is_the_models_own_loss(run_task, qwen2, batch_size):
+    model, tokenizer = load(qwen2)
+    losses = []
+    for prompt, following in decode_quality.stretches(tokenizer(decode_quality.TEXT).input_ids, 64):
+        labels = torch.tensor([[-100] * len(prompt) + following])
+        losses.append(model(torch.tensor([prompt + following]), labels=labels).loss.item())
+    options = SHORT | {"quality_tokens": 64, "batch_size": batch_size}
+    ran = run_task("generate", qwen2, PROMPTS, limit=1, **options)
+    assert ran.metrics["perplexity"] == pytest.approx(math.exp(sum(losses) / 4), rel=1e-3)
+
+
+@pytest.mark.parametrize("decoding", ["greedy", "sample", "beam"])
+def test_logits_that_overflow_fail_the_run(run_task, tmp_path, decoding):
+    folder = tiny_models.save(tmp_path / "wild", "qwen2")
+    model, _ = load(folder)
+    model.model.norm.weight.data.fill_(1e5)  # beyond fp16, though not beyond fp32
+    model.save_pretrained(folder)
+    options = SHORT | {"limit": 1, "decoding": decoding, "allow_emulation": True}
+    assert run_task("generate", folder, PROMPTS, **options).outcome["status"] == "ok"
+    outcome = run_task("generate", folder, PROMPTS, precision="fp16", **options).outcome
+    assert (outcome["status"], outcome.get("crashed")) == ("failed", None)
+    assert "NaN" in outcome["reason"] and "metrics" not in outcome
+
+
+@pytest.mark.parametrize(
+    ("name", "parameters"),
+    [("llama-2-7b", 6_738_415_616), ("llama-3-8b", 8_030_261_248), ("qwen2.5-0.5b", 494_032_768)],
+)
+def test_a_shipped_shape_has_the_published_size(name, parameters):
+    config = transformers.AutoConfig.from_pretrained(layout.ARCHITECTURES / name)
+    with torch.device("meta"):
+        assert transformers.AutoModelForCausalLM.from_config(config).num_parameters() == parameters
