@@ -98,7 +98,7 @@ def test_quality_through_the_decode_path_is_the_models_own_loss(run_task, qwen2,
 def test_logits_that_overflow_fail_the_run(run_task, tmp_path, decoding):
     folder = tiny_models.save(tmp_path / "wild", "qwen2")
     model, _ = load(folder)
-    model.model.norm.weight.data.fill_(1e5)  # beyond fp16, though not beyond fp32
+    model.model.layers[0].mlp.up_proj.weight.data *= 1e7  # beyond fp16, though not fp32
     model.save_pretrained(folder)
     options = SHORT | {"limit": 1, "decoding": decoding, "allow_emulation": True}
     assert run_task("generate", folder, PROMPTS, **options).outcome["status"] == "ok"

@@ -1,14 +1,17 @@
 """Log-probabilities of given tokens: the one way in which every task scores text."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from accelrepro.worker.protocol import NOT_FINITE, Failed
+
+_HOPELESS_LOSS = 200  # guessing gives about 12, and a little further its exponential overflows
 
 
 class Query(NamedTuple):
@@ -16,6 +19,12 @@ class Query(NamedTuple):
 
     tokens: Sequence[int]
     start: int
+
+
+def perplexity_of(losses: ArrayLike) -> float:
+    if (loss := float(np.mean(losses))) > _HOPELESS_LOSS:
+        raise Failed(f"The loss is {loss:.0f} nats a token: the model's output is broken.")
+    return math.exp(loss)
 
 
 @contextmanager

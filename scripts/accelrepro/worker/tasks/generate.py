@@ -16,6 +16,7 @@ from accelrepro.files import read_json_lines, write_json_lines
 from accelrepro.worker import decode_quality, models
 from accelrepro.worker.generation import Generator
 from accelrepro.worker.job import Job, Result
+from accelrepro.worker.likelihood import perplexity_of
 from accelrepro.worker.precision import arithmetic
 from accelrepro.worker.protocol import Failed
 from accelrepro.worker.stopwatch import WORK
@@ -87,7 +88,7 @@ def run(job: Job) -> Result:
             "new_tokens": new_tokens,
             "tokens_per_s": new_tokens / stopwatch.seconds[WORK],
             "tokens_per_s_with_prompt": (prompt_tokens + new_tokens) / stopwatch.seconds[WORK],
-            "perplexity": math.exp(np.mean(losses)),
+            "perplexity": perplexity_of(losses),
             **memory,
         },
         work={"prompt_tokens": prompt_tokens, "generated_tokens": new_tokens},

@@ -8,7 +8,7 @@ import numpy as np
 
 from accelrepro.worker import models
 from accelrepro.worker.job import Job, Result
-from accelrepro.worker.likelihood import Query, token_logprobs
+from accelrepro.worker.likelihood import Query, perplexity_of, token_logprobs
 from accelrepro.worker.precision import arithmetic
 from accelrepro.worker.protocol import Failed
 from accelrepro.worker.stopwatch import WORK
@@ -45,7 +45,7 @@ def run(job: Job) -> Result:
     blocks = np.split(losses, range(_BLOCK_TOKENS, len(losses), _BLOCK_TOKENS))
     return Result(
         metrics={
-            "perplexity": math.exp(losses.mean()),
+            "perplexity": perplexity_of(losses),
             "tokens": len(losses),
             "tokens_per_s": len(losses) / stopwatch.seconds[WORK],
         },
