@@ -1,6 +1,7 @@
 rule download:
     """Fetch all that unfinished runs need. Everything after this works offline."""
     input:
+        "results/plan.json",
         jobs.downloads,
 
 

@@ -132,4 +132,5 @@ experiments:
           baseline: {}
           bf16: {precision: bf16}
           4-bit: {extends: bf16, quantization: nf4}
-          8-bit: {extends: bf16, quantization: int8}
+          fp16: {precision: fp16}
+          8-bit: {extends: fp16, quantization: int8}

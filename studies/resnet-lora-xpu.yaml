@@ -1,5 +1,6 @@
 title: A low-rank adapter on a frozen ResNet-50
-source: 高煥堂 and 鄭仲平, an article on training “ResNet50 + LoRA” with IPEX on an Intel GPU
+source: >-
+  Gao Huantang and Zheng Zhongping, an article on training “ResNet50 + LoRA” with IPEX on an Intel GPU
 description: >-
   The authors add a low-rank branch to a frozen ResNet-50, and report that its errors on zebras,
   owls and mushrooms fall to zero. Their code tests on its training images and does not normalise
@@ -21,6 +22,7 @@ experiments:
       adapter: pixel_branch
       lora_rank: 10
       normalize: false
+      allow_tf32: true
       image_size: 128
       epochs: 5
       batch_size: 12

@@ -1,5 +1,5 @@
 title: "An unfamiliar 64 GB card: ResNet, Llama 3 and LoRA"
-source: A user's report on the “异构加速卡AI” card of the SCNet platform (www.scnet.cn)
+source: A user's report on the “heterogeneous accelerator” card of the SCNet platform (www.scnet.cn)
 description: >-
   To learn whether a new card does what an NVIDIA L20 does, the author trained a ResNet, generated
   text with Llama 3, and tuned it with LoRA to speak like a character from a palace drama. The
@@ -20,6 +20,7 @@ experiments:
     data: sample/shapes-train.parquet
     test_data: sample/shapes-test.parquet
     normalize: false
+    allow_tf32: true
     cache_images: true  # Keras is handed arrays
     epochs: 4
     batch_size: 24
@@ -81,10 +82,10 @@ experiments:
         quality_tokens: 224
         variants:
           baseline: *as-written
+          bf16: {extends: baseline, precision: bf16}
           templated: {extends: baseline, template: chat}
           sampled: {extends: templated, decoding: sample, temperature: 0.7, top_k: 50, top_p: 0.95}
           greedy: {extends: templated, decoding: greedy}
-          bf16: {extends: greedy, precision: bf16}
 
   role-play:
     title: Role-play with LoRA

@@ -1,9 +1,10 @@
 """Mistakes that the user can mend, and how they are shown."""
 
 import difflib
-import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+
+from accelrepro.terminal import say
 
 
 class UserError(Exception):
@@ -21,9 +22,15 @@ def suggest(word: str, known: Iterable[str]) -> str:
 
 @contextmanager
 def plain_errors() -> Iterator[None]:
-    """End the process with one message and no traceback if the user made a mistake."""
+    """End the process with one message and no traceback if the user can mend the cause."""
     try:
         yield
     except UserError as error:
-        print(f"accelrepro: error: {error}", file=sys.stderr, flush=True)
+        say(f"error: {error}")
+        raise SystemExit(2) from None
+    except OSError as error:
+        if not error.strerror:
+            raise
+        place = f"{error.filename}: " if error.filename else ""
+        say(f"error: {place}{error.strerror}. Mend that, and run the same command.")
         raise SystemExit(2) from None

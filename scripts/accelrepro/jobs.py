@@ -4,7 +4,7 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
-from accelrepro.errors import UserError, plain_errors
+from accelrepro.errors import plain_errors
 from accelrepro.files import write_json
 from accelrepro.plan.schema import Plan
 from accelrepro.terminal import say
@@ -14,7 +14,7 @@ from accelrepro.terminal import say
 
 def download(plan: Plan, key: str) -> None:
     from accelrepro.data.download import fetch
-    from accelrepro.plan.preflight import Revisions
+    from accelrepro.plan.revisions import Revisions
 
     source = plan.downloads()[key]
     fetch(source, Revisions().of(source))
@@ -64,13 +64,6 @@ def main(job: str, plan: str, *key: str) -> None:
             _JOBS[job](Plan.read(Path(plan)), *key)
         except KeyboardInterrupt:
             raise SystemExit(130) from None
-        except OSError as error:
-            if not error.strerror:
-                raise
-            place = f"{error.filename}: " if error.filename else ""
-            raise UserError(
-                f"{place}{error.strerror}. Mend that, and run the same command."
-            ) from None
 
 
 _JOBS: dict[str, Callable[..., None]] = {

@@ -28,6 +28,7 @@ class Record(BaseModel):
     metrics: dict[str, float | int | None] = {}
     work: dict[str, int] = {}
     phases_s: dict[str, float] = {}
+    other_load: float | None = None
     samples: dict[str, Any] = {}
     data: dict[str, Any] = {}
     inputs: dict[str, dict[str, Any]] = {}
@@ -35,6 +36,7 @@ class Record(BaseModel):
     packages: dict[str, str] = {}
     kit: dict[str, str] = {}
     finished_at: str | None = None
+    upstream: list[str | None] = []  # the `finished_at` of each run whose model this one took
 
     def save(self, folder: Path) -> None:
         for name in (SPARE_RECORD, RECORD):

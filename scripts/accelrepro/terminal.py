@@ -5,4 +5,5 @@ import sys
 
 def say(message: str) -> None:
     # Standard output belongs to Snakemake: `--dag` writes its graph there.
-    print(f"accelrepro: {message}", file=sys.stderr, flush=True)
+    sys.stderr.write(f"accelrepro: {message}\n")  # at once, as jobs side by side share the terminal
+    sys.stderr.flush()

@@ -87,15 +87,18 @@ class Jobs:
         return [run.record for run in self._plan.runs.values() if not run.skip_reason]
 
     def conclude(self) -> None:
-        """Show the outcome, if the report is up to date."""
-        pdf = layout.REPORTS / "summary.pdf"
-        plans = [layout.PLAN, self.plan_file]
-        if not all(path.exists() for path in [pdf, layout.SUMMARY, *plans, *self.records(None)]):
+        """Show the outcome, if a report was asked for and is up to date."""
+        if {"download", "preprocess"} & set(sys.argv):
             return
-        if max(path.stat().st_mtime for path in plans) > pdf.stat().st_mtime:
+        rendered = [layout.SUMMARY.with_suffix(suffix) for suffix in (".pdf", ".md")]
+        made = [layout.SUMMARY, *([] if str(layout.SUMMARY) in sys.argv else rendered)]
+        plans = [layout.PLAN, self.plan_file]
+        if not all(path.exists() for path in [*made, *plans, *self.records(None)]):
+            return
+        if max(path.stat().st_mtime for path in plans) > min(path.stat().st_mtime for path in made):
             return
         print(f"\n{overview(read_json(layout.SUMMARY))}\n", file=sys.stderr)
-        say(f"the report is {pdf}, and {pdf.with_suffix('.md')}")
+        say(f"the report is {', and '.join(map(str, made[1:] or made))}")
         with plain_errors():
             if self._plan.config.strict and (labels := self._gone_wrong()):
                 raise UserError(f"`strict` is set, and these went wrong: {', '.join(labels)}.")

@@ -33,6 +33,14 @@ def test_quality_verdict(project, task, baseline, variant, verdict):
     assert pair(project, task, baseline, variant).quality == verdict
 
 
+@pytest.mark.parametrize(("decoding", "verdict"), [("beam", "held"), ("greedy", "inconclusive")])
+def test_another_way_of_decoding_is_not_vouched_for(project, decoding, verdict):
+    baseline, variant = training(), training()
+    baseline.first.samples["text_chosen_by"] = {"decoding": "beam"}
+    variant.first.samples["text_chosen_by"] = {"decoding": decoding}
+    assert pair(project, "generate", baseline, variant).quality == verdict
+
+
 def test_the_tolerance_is_the_studys(project):
     row = pair(project, "pretrain", training(), training(loss=4.2), tolerance={"loss": 0.1})
     assert row.quality == "held" and "limit +10.0%" in row.quality_reason
@@ -47,6 +55,7 @@ def test_the_tolerance_is_the_studys(project):
         ("evaluate", quiz(times=(5.0, 7.0)), {}, ["noisy"]),
         ("evaluate", quiz(), {"settings": {"other": {"batch_size": 2, "seed": 1}}}, ["confounded"]),
         ("evaluate", quiz(), {"data": QUESTIONS}, ["sample_data"]),
+        ("evaluate", quiz(other_load=0.5), {}, ["noisy"]),
         ("evaluate", quiz(observed={"emulated": True}), {}, ["emulated"]),
         ("evaluate", quiz(kit={"version": "0", "code_digest": "new"}), {}, ["drift"]),
         ("pretrain", training(), {}, []),

@@ -130,6 +130,8 @@ FROM_FIRST = {"task": "generate", "model": {"from": "first/baseline"}, "prompt_l
         ([{"task": "finetune", "model": "org/model"}], "needs `data`"),
         ([TUNE | {"test_data": QUESTIONS}], "takes no `test_data`"),
         ([TUNE | {"method": "full", "quantization": "nf4"}], "cannot be trained"),
+        ([COMMAND | {"command": ["x"], "data": {"path": QUESTIONS, "limit": 1}}], "whole"),
+        ([FROM_FIRST | {"model": "org/model", "batch_size": 32}], "Raise `prompt_count`"),
         ([LOOK | {"adapter": "pixel_branch"}], "needs `classes`"),
         ([LOOK | {"data": DRAWINGS}], "train"),
         ([LOOK, FROM_FIRST], "no variant that makes a model for this task"),

@@ -6,6 +6,8 @@ import shutil
 import pytest
 
 from accelrepro import layout
+from accelrepro.errors import UserError
+from accelrepro.records import Record
 from support.planning import names_of, plan_of
 from support.tiny_models import DRAWINGS, QUESTIONS, SENTENCES, STORY
 
@@ -110,6 +112,8 @@ def test_a_name_stays_inside_the_results_folder(project):
 def test_a_location_takes_the_place_of_the_hub(project, gpt2):
     project.study(quiz={"task": "evaluate", "model": "org/model", "data": QUESTIONS})
     assert not plan_of(project, locations={"org/model": str(gpt2)}).downloads()
+    with pytest.raises(UserError, match="misspelt does not exist"):
+        plan_of(project, locations={"org/model": "misspelt"})
     assert [each.hub for each in plan_of(project).downloads().values()] == ["org/model"]
 
 
@@ -140,3 +144,64 @@ def test_every_shipped_study_plans(project, scale):
     assert [
         study.name for study in plan_of(project, studies=shipped, scale=scale).studies
     ] == shipped
+
+
+def test_a_run_is_due_again_once_its_model_has_been_made_again(project, chain, monkeypatch):
+    monkeypatch.chdir(project.folder)
+    project.study(**chain)
+    runs = {run.label: run for run in plan_of(project).runs.values()}
+    Record(status="ok", finished_at="monday").save(runs["train/fast"].folder)
+    Record(status="ok", upstream=["monday"]).save(runs["read/baseline"].folder)
+    assert "read/baseline" not in [run.label for run in plan_of(project).pending()]
+    Record(status="ok", finished_at="tuesday").save(runs["train/fast"].folder)
+    assert "read/baseline" in [run.label for run in plan_of(project).pending()]
+
+
+def test_a_commands_inputs_are_known_by_their_paths_and_exclude_the_results(project):
+    def write(**contents):
+        for folder, text in contents.items():
+            (project.folder / folder).mkdir(exist_ok=True)
+            (project.folder / folder / "rows.txt").write_text(text)
+
+    judged = {"quality_metric": "loss", "quality_direction": "lower"}
+    project.study(own={"task": "command", "command": ["x"], "inputs": ".", **judged})
+    write(train="a", val="b")
+    before = names_of(project)
+    assert names_of(project) == before
+    write(train="b", val="a")
+    assert names_of(project) != before
+
+
+def test_numbers_stay_as_they_were_written_until_a_number_is_wanted(project):
+    (project.folder / "study.yaml").write_text("""
+experiments:
+  own:
+    task: command
+    command: [x, 1.10, 007, 0.5, 2e-4]
+    quality_metric: loss
+    quality_direction: lower
+  shape:
+    task: generate
+    model: {architecture: llama-2-7b, config: {rms_norm_eps: 1e-6}}
+    prompt_length: 4
+    temperature: 7e-1
+""")
+    own, shape = plan_of(project).runs.values()
+    assert own.settings["command"] == ["x", "1.10", "007", "0.5", "2e-4"]
+    assert (shape.settings["temperature"], shape.model.options["config"]) == (
+        0.7,
+        {"rms_norm_eps": 1e-6},
+    )
+
+
+def test_skips_stand_on_a_machine_without_the_accelerator(project, monkeypatch):
+    def absent(_):
+        raise UserError("There is no cuda device here.")
+
+    options = {"studies": "resnet-lora-xpu", "scale": "published", "accelerator": "cuda"}
+    on_the_cluster = plan_of(project, **options)
+    (project.folder / layout.PLAN).write_text(on_the_cluster.model_dump_json())
+    viewpoints = iter(["cluster", "laptop"])
+    monkeypatch.setattr("accelrepro.plan.machine._viewpoint", lambda: next(viewpoints))
+    monkeypatch.setattr("accelrepro.plan.machine._probe", absent)
+    assert plan_of(project, **options) == on_the_cluster

@@ -126,6 +126,12 @@ def test_bf16_is_observed(run_task, resnet):
     assert ran.metrics["steps"] == 9 and ran.outcome["observed"]["precision"] == "bf16"
 
 
+def test_updates_that_fp16_drops_are_not_counted(run_task, resnet):
+    options = BRANCH | {"precision": "fp16", "allow_emulation": True, "cache_features": True}
+    ran = run_task("classify", resnet, DRAWINGS / "train", **options)
+    assert 0 < ran.outcome["work"]["updates"] < ran.metrics["steps"]
+
+
 def test_testing_on_the_training_images_is_noticed(run_task, resnet):
     ran = run_task(
         "classify", resnet, DRAWINGS / "train", **BRANCH | {"test_data": DRAWINGS / "train"}

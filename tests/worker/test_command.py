@@ -2,6 +2,8 @@ import json
 
 import pytest
 
+from accelrepro.worker.protocol import EXIT_STOPPED
+
 JUDGED = {"quality_metric": "loss", "quality_direction": "lower"}
 
 
@@ -43,6 +45,7 @@ print(json.dumps({'loss': [1, 3], 'time_s': 1e-9}), file=metrics)
     [
         ("sys.exit('no such layer')", "failed", "exited with 1. no such layer", True),
         ("raise RuntimeError('CUDA out of memory')", "out_of_memory", "out of memory", None),
+        ("os.kill(os.getpid(), 15)", "failed", "exited with -15", True),
         ("raise MemoryError", "out_of_memory", "out of memory", None),
         ("metrics.write('{\"los\": 1}')", "failed", "Did you mean 'los'?", None),
         ("metrics.write('{\"loss\": NaN}')", "failed", "NaN", None),
@@ -53,3 +56,13 @@ def test_each_way_of_failing_is_told(run_program, program, status, reason, crash
     outcome = run_program(program).outcome
     assert (outcome["status"], outcome.get("crashed")) == (status, crashed)
     assert reason in outcome["reason"]
+
+
+def test_a_program_that_is_stopped_has_not_finished_however_politely_it_leaves(run_program):
+    ran = run_program("""
+import signal, time
+metrics.write('{"loss": 1}')
+signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
+time.sleep(0.5); os.kill(os.getppid(), signal.SIGTERM); time.sleep(60)
+""")
+    assert ran.exit_status == EXIT_STOPPED and not (ran.folder / "outcome.json").exists()

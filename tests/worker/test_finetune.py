@@ -73,6 +73,13 @@ def test_chat_tokens_are_those_of_transformers(tokenizer):
     assert ChatFormat(tokenizer, "auto", None).example(CHAT).tokens == expected
 
 
+def test_generation_stops_at_the_templates_end_of_turn():
+    tokenizer = tiny_models.tokenizer(adds_bos=True)
+    tokenizer.add_tokens("<|turn|>", special_tokens=True)
+    tokenizer.chat_template = tiny_models.CHAT_TEMPLATE.replace("{{ eos_token }}", "<|turn|>")
+    assert ChatFormat(tokenizer, "chat", None).end_of_turn() == len(tokenizer) - 1
+
+
 def test_the_alpaca_template_sets_the_input_apart(tokenizer):
     tokens = ChatFormat(tokenizer, "alpaca", None).prompt_tokens([Turn("user", "Add.", "1, 2")])
     assert tokenizer.decode(tokens[1:]).endswith(
@@ -171,10 +178,12 @@ def test_full_tuning_trains_every_weight(run_task, qwen2):
     assert ran.metrics["eval_loss"] < ran.metrics["initial_eval_loss"]
 
 
-def test_qlora_trains_on_4_bit_weights_and_merges_into_whole_ones(run_task, llama):
-    ran = run_task("finetune", llama, CHATS, quantization="nf4", merge=True, **SHORT)
+@pytest.mark.parametrize(("setting", "value"), [("quantization", "nf4"), ("precision", "bf16")])
+def test_lora_trains_on_narrow_weights_and_merges_into_whole_ones(run_task, llama, setting, value):
+    options = SHORT | {setting: value, "merge": True, "allow_emulation": True}
+    ran = run_task("finetune", llama, CHATS, **options)
     assert ran.metrics["eval_loss"] < ran.metrics["initial_eval_loss"]
-    assert ran.outcome["observed"]["quantization"] == "nf4"
+    assert ran.outcome["observed"][setting] == value
     adapted = peft.PeftModel.from_pretrained(load(llama), ran.folder / "adapter")
     torch.testing.assert_close(
         logits(load(ran.folder / "model")), logits(adapted), atol=1e-4, rtol=0

@@ -1,4 +1,5 @@
 import math
+import shutil
 
 import pytest
 import torch
@@ -8,7 +9,7 @@ from accelrepro import layout
 from accelrepro.worker import decode_quality
 from accelrepro.worker.tasks.generate import Call, latencies
 from support import tiny_models
-from support.tiny_models import PROMPTS
+from support.tiny_models import PROMPTS, QUESTIONS
 
 SHORT = {"max_new_tokens": 8, "quality_tokens": 16}
 
@@ -51,6 +52,24 @@ def test_each_prompt_gets_the_tokens_that_transformers_gives_it_alone(
     assert ran.metrics["new_tokens"] == sum(map(len, expected))
 
 
+@pytest.mark.parametrize("task", ["generate", "evaluate"])
+def test_a_models_own_generation_defaults_are_not_used(run_task, qwen2, tmp_path, task):
+    def texts(folder):
+        if task == "generate":
+            return run_task(task, folder, PROMPTS, limit=2, **SHORT).lines("generations")
+        options = {"scoring": "generate", "api": "pipeline"}
+        return run_task(task, folder, QUESTIONS, limit=2, **options).lines("generations")
+
+    opinionated = shutil.copytree(qwen2, tmp_path / "opinionated")
+    defaults = {
+        "suppress_tokens": list(range(1, 590)),
+        "repetition_penalty": 3.0,
+        "eos_token_id": 0,
+    }
+    transformers.GenerationConfig(**defaults).save_pretrained(opinionated)
+    assert texts(opinionated) == texts(qwen2)
+
+
 def test_sampling_follows_the_seed_and_its_settings(run_task, llama):
     def sample(**settings):
         return tokens_of(run_task("generate", llama, PROMPTS, limit=2, **SHORT | settings))
@@ -77,7 +96,7 @@ def test_a_fixed_length_goes_on_past_the_end_token_and_every_step_is_timed(run_t
 def test_a_slow_prefill_does_not_spoil_the_decode_rate():
     slow_prefill = Call(token_times_s=[10.0, 10.1, 10.2], completions=[[5, 6, 7], [5, 0]])
     figures = latencies([slow_prefill])
-    assert figures["ttft_ms"] == 10_000
+    assert figures["ttft_ms"] == 10_000 and figures["ttft_p95_ms"] is None
     assert figures["time_per_token_ms"] == pytest.approx(100)
     assert figures["decode_tokens_per_s"] == pytest.approx(3 / 0.2)
 
@@ -90,7 +109,7 @@ def test_quality_through_the_decode_path_is_the_models_own_loss(run_task, qwen2,
         labels = torch.tensor([[-100] * len(prompt) + following])
         losses.append(model(torch.tensor([prompt + following]), labels=labels).loss.item())
     options = SHORT | {"quality_tokens": 64, "batch_size": batch_size}
-    ran = run_task("generate", qwen2, PROMPTS, limit=1, **options)
+    ran = run_task("generate", qwen2, PROMPTS, limit=3, **options)
     assert ran.metrics["perplexity"] == pytest.approx(math.exp(sum(losses) / 4), rel=1e-3)
 
 

@@ -8,6 +8,7 @@ import pytest
 import safetensors.torch
 import torch
 import transformers
+from transformers.modeling_flash_attention_utils import _is_packed_sequence
 
 from accelrepro import layout
 from accelrepro.data.indexed import Documents, write_documents
@@ -145,7 +146,14 @@ def test_a_model_that_ignores_row_boundaries_is_refused_packing(qwen2):
         lambda _, args, inputs: (args, inputs | {"position_ids": None}), with_kwargs=True
     )
     with pytest.raises(Unsupported, match="attend to each other"):
-        check_packing(model)
+        check_packing(model, "sdpa")
+
+
+def test_transformers_sees_the_rows_ends_in_a_batch_packed_for_flash_attention():
+    rows = [row_of(range(100))] * 4
+    assert len(pack(rows)["position_ids"]) > 1
+    positions = pack(rows, "flash_attention_2")["position_ids"]
+    assert _is_packed_sequence(positions, len(positions))
 
 
 def test_padding_is_the_write_ups_collator(gpt2):

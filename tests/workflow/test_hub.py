@@ -81,6 +81,8 @@ def test_a_shipped_study_skips_what_is_gated_and_downloads_nothing_for_it(projec
     assert {row["status"] for row in project.rows.values()} == {"skipped"}
     assert "openai/MMMLU is gated" in project.rows["by-text/baseline"]["reason"]
     assert not hub.bytes_sent.keys() & {"model.safetensors"}
+    project.environment["HF_HUB_OFFLINE"] = "1"
+    assert "Nothing to be done" in project.run(JSON)
 
 
 @pytest.mark.parametrize("status", [401, 403])

@@ -64,6 +64,14 @@ def _predicts_nothing(baseline: Results, tolerance: Tolerance) -> str | None:
     return "the baseline predicts no better than a uniform guess"
 
 
+def _writes_other_text(baseline: Results, variant: Results) -> str | None:
+    before, after = (each.first.samples["text_chosen_by"] for each in (baseline, variant))
+    differing = ", ".join(name for name in before if before[name] != after[name])
+    return (
+        differing and f"a fixed text cannot show what the change in {differing} does to the output"
+    )
+
+
 def _accuracy_changes(baseline: Results, variant: Results, tolerance: Tolerance) -> list[Change]:
     pairs = zip(baseline.predictions, variant.predictions, strict=True)
     moves = [accuracy.is_right(after) - accuracy.is_right(before) for before, after in pairs]
@@ -130,6 +138,8 @@ def _did_not_improve(baseline: Results, _: Tolerance) -> str | None:
     samples = baseline.first.samples
     first, last = samples["reported"][0], samples["reported"][-1]
     improved = last > first if samples["higher_is_better"] else last < first
+    if samples["higher_is_better"] and last == 0:
+        return "the baseline's figure is zero"
     if improved or len(samples["reported"]) == 1:
         return None
     return "the baseline's figure ended no better than it began"
@@ -138,6 +148,7 @@ def _did_not_improve(baseline: Results, _: Tolerance) -> str | None:
 JUDGES = {
     "loss": Judge("eval_loss", _loss_changes, _loss_did_not_fall),
     "perplexity": Judge("perplexity", _perplexity_changes, _predicts_nothing),
+    "decoding": Judge("perplexity", _perplexity_changes, _predicts_nothing, _writes_other_text),
     "accuracy": Judge("accuracy", _choice_changes, _only_guesses),
     "classification": Judge("accuracy", _accuracy_changes, _only_remembers),
     "reported": Judge(None, _reported_changes, _did_not_improve),

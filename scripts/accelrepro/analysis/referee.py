@@ -11,6 +11,7 @@ from accelrepro.analysis.summary import Flag
 from accelrepro.data.prompts import LETTERS
 
 _NOISY_ABOVE = 0.10  # standard deviation of the repeats' times, over their mean
+_BUSY_ABOVE = 0.20
 _UNEQUAL_ABOVE = 0.02
 _WHAT_SETS_SPEED = ("accelerator", "device", "cpu", "cores")
 
@@ -87,6 +88,8 @@ def _confounded(case: Case) -> str | None:
 
 
 def _noisy(case: Case) -> str | None:
+    if (load := max(record.other_load or 0 for record in case.results.records)) > _BUSY_ABOVE:
+        return f"Other programs took up to {load:.0%} of the cores while it ran."
     times = case.results.values("time_s")
     if len(times) < 2 or stdev(times) <= _NOISY_ABOVE * fmean(times):
         return None

@@ -1,6 +1,7 @@
 """Run records made into the summary: a ladder of rows for each experiment."""
 
 from collections.abc import Iterable, Mapping
+from statistics import fmean
 from typing import Any
 
 import numpy as np
@@ -69,6 +70,7 @@ class _Ladder:
         self._throughput = (
             self._task.throughput or planned.variants[0].settings["throughput_metric"]
         )
+        self._quality_metric = self._judge.metric or planned.variants[0].settings["quality_metric"]
         self._variants = {variant.name: variant for variant in planned.variants}
         self._results = {variant.name: results[variant.runs[0]] for variant in planned.variants}
         self._baseline = next((name for name, each in self._results.items() if each.is_ok), None)
@@ -80,6 +82,7 @@ class _Ladder:
         doubt = self._judge.nothing_to_lose(baseline, planned.tolerance) if baseline else None
         held = [row for row in self.rows if row.quality == "held" and is_faster(row.speedup)]
         fastest = max(held, key=lambda row: row.speedup.value or 0, default=None)
+        best = fastest.variant if fastest else self._baseline
         return Experiment(
             study=self._study,
             inputs={
@@ -90,10 +93,10 @@ class _Ladder:
             data=record.data,
             judge=self._task.judge,
             throughput_metric=self._throughput,
-            quality_metric=self._judge.metric or planned.variants[0].settings["quality_metric"],
+            quality_metric=self._quality_metric,
             baseline=self._baseline,
             nothing_to_lose=doubt,
-            recommended=None if doubt else fastest.variant if fastest else self._baseline,
+            recommended=None if doubt or len(self.rows) == 1 else best,
             **planned.model_dump(include={"name", "title", "description", "task"}),
         )
 
@@ -140,6 +143,10 @@ class _Ladder:
             is_timed = name.endswith(_TIMED) or name == self._throughput
             if is_timed and (values := results.values(name)) and min(values) > 0:
                 metrics[name] = geometric_mean(values)
+        if (
+            self._judge.metric is None
+        ):  # a program's own may differ by repeat, and its mean is judged
+            metrics[self._quality_metric] = fmean(results.values(self._quality_metric))
         metrics["peak_memory_mib"] = max(results.values("peak_memory_mib"), default=None)
         if results.predictions:
             interval = accuracy.accuracy(results.predictions)

@@ -52,6 +52,8 @@ class Judge:
     changes: Callable[[Results, Results, Tolerance], list[Change]]
     # Says why the baseline has no quality to lose, if so.
     nothing_to_lose: Callable[[Results, Tolerance], str | None]
+    # Names a difference between the two that the changes cannot show, if there is one.
+    blind_to: Callable[[Results, Results], str | None] = lambda baseline, variant: None
 
     def __call__(
         self, baseline: Results, variant: Results, tolerance: Tolerance
@@ -67,6 +69,8 @@ class Judge:
             return "degraded", evidence
         if reason := self.nothing_to_lose(baseline, tolerance):
             return "inconclusive", f"{evidence} But {reason}, so that proves little."
+        if reason := self.blind_to(baseline, variant):
+            return "inconclusive", f"{evidence} But {reason}."
         return "held" if verdicts == {"held"} else "inconclusive", evidence
 
 

@@ -17,7 +17,7 @@ from huggingface_hub.errors import (
 )
 from huggingface_hub.utils import httpx  # type: ignore[attr-defined]
 
-from accelrepro.data.sources import Download, Unavailable, choose_model_files, names_in
+from accelrepro.data.sources import Download, Unavailable, Unreachable, choose_model_files, names_in
 from accelrepro.errors import UserError, suggest
 
 _TIMEOUT_S = 30
@@ -81,7 +81,7 @@ def explained(download: Download) -> Iterator[None]:
             ) from None
         raise UserError(f"{endpoint} answered HTTP {status} for {name}. Try again later.") from None
     except _UNREACHABLE:
-        raise UserError(
+        raise Unreachable(
             f"{name} is not downloaded yet, and {endpoint} cannot be reached. Run the `download` "
             f"target where there is a network, set HF_ENDPOINT to a mirror, {instead}"
         ) from None

@@ -1,5 +1,6 @@
 """What to fetch, and the files that a source turned out to be."""
 
+import os
 from collections.abc import Iterable, Mapping
 from fnmatch import fnmatch
 from pathlib import Path
@@ -20,6 +21,10 @@ _WEIGHTS_BY_PREFERENCE = ("model*.safetensors*", "pytorch_model*.bin*")
 
 class Unavailable(UserError):
     """A source is not to be had as things stand: it is gated, private or never published."""
+
+
+class Unreachable(UserError):
+    """The Hub did not answer."""
 
 
 class Download(BaseModel):
@@ -55,7 +60,7 @@ class Found(BaseModel):
     @classmethod
     def of(cls, checksums: Mapping[Path, str], root: Path | None = None) -> "Found":
         named = sorted(
-            (file.relative_to(root).as_posix() if root else file.name, checksum)
+            (os.path.relpath(file, root) if root else file.name, checksum)
             for file, checksum in checksums.items()
         )
         sha256 = named[0][1] if len(named) == 1 else digest(named)

@@ -37,6 +37,14 @@ class ChatFormat:
     def prompt_tokens(self, turns: Sequence[Turn]) -> list[int]:
         return self._encode(self._render(turns))[0]
 
+    def end_of_turn(self) -> int | None:
+        """Return the token that closes an answer, which a base model does not know to stop at."""
+        if self.name != "chat":
+            return None
+        labels = self.example([Turn("user", "Hello."), Turn("assistant", "Hello.")]).labels
+        last = next(label for label in reversed(labels) if label != IGNORED)
+        return last if last in self._tokenizer.added_tokens_decoder else None
+
     def example(self, turns: Sequence[Turn]) -> Example:
         """Return a conversation's tokens, labelled only in the answers and their end marks."""
         text = self._render(turns)

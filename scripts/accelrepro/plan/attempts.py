@@ -21,6 +21,6 @@ def _is_due_again(run: Run, makers: list[Run], retry: Collection[str]) -> bool:
     record = read_record(run.record)
     if any(maker.is_pending for maker in makers):
         return True
-    if makers and record.status == "skipped":
-        return all(read_record(maker.record).status == "ok" for maker in makers)
+    if record.upstream != [read_record(maker.record).finished_at for maker in makers]:
+        return True  # its model has been made again since
     return record.status in retry or (record.crashed and "crashed" in retry)

@@ -33,7 +33,10 @@ class Strict(BaseModel):
 
 
 class _Loader(yaml.SafeLoader):
-    """Reads plain values as YAML 1.2 does: `2e-4` is a number; `no`, `007` and `4090_1` are not."""
+    """Makes a number only of what it can write back the same: `007`, `1.10` and `no` stay text.
+
+    Where a setting is a number, validation still reads `2e-4` as one.
+    """
 
 
 _Loader.yaml_implicit_resolvers = {}
@@ -41,7 +44,7 @@ for _tag, _pattern in {
     "null": r"~|null|",
     "bool": r"[Tt]rue|[Ff]alse",
     "int": r"-?(0|[1-9]\d*)",
-    "float": r"-?(\d*\.\d+([eE][-+]?\d+)?|\d+[eE][-+]\d+)",
+    "float": r"-?(0|[1-9]\d{0,8})\.(?!0000)(\d{0,5}[1-9]|0)",
     "merge": r"<<",
 }.items():
     _Loader.add_implicit_resolver(f"tag:yaml.org,2002:{_tag}", re.compile(f"({_pattern})$"), None)

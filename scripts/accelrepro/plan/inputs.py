@@ -2,6 +2,7 @@
 
 import glob
 import re
+from collections.abc import Collection
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,7 @@ from accelrepro.plan.config import Config
 from accelrepro.plan.schema import Input
 from accelrepro.plan.study import DataSource, ModelSource
 from accelrepro.plan.tasks.base import Task
+from accelrepro.terminal import say
 
 _HUB_NAME = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*", re.ASCII)
 
@@ -27,6 +29,9 @@ class InputResolver:
     def __init__(self, study: str, folder: Path, config: Config, checksums: Checksums) -> None:
         self._study, self._folder = study, folder
         self._config, self._checksums = config, checksums
+        self._written_by_the_kit = {
+            each.resolve() for each in (layout.RESULTS, layout.REPORTS, config.cache)
+        }
 
     def model(self, source: ModelSource, tokenizer_only: bool = False) -> Input:
         weights = not (source.random_weights or tokenizer_only)
@@ -35,23 +40,25 @@ class InputResolver:
             return self._architecture(source.architecture, options, tokenizer_only)
         assert source.name
         options = {} if tokenizer_only else options
-        memo = f"{self._study}: model {source.name}" + ("" if weights else ", no weights")
-        folder = self._location(source.name) or self._folder / Path(source.name).expanduser()
+        location = self._location(source.name)
+        memo = self._memo("model" if weights else "model without weights", source.name)
+        folder = location or self._folder / Path(source.name).expanduser()
         if folder.is_dir():
             try:
                 files = [folder / name for name in choose_model_files(names_in(folder), weights)]
             except UserError as error:
                 raise UserError(f"{folder} {error}") from None
             return self._local(source.name, options, self._checksums.of(memo, files))
-        if source.name in self._config.locations or not _HUB_NAME.fullmatch(source.name):
+        # `models/mine` looks like a Hub name, but is none if it was a folder before.
+        if location or not _HUB_NAME.fullmatch(source.name) or self._checksums.remembered(memo):
             return self._local(source.name, options, self._absent(memo, folder))
-        if (checksums := self._checksums.remembered(memo)) and not self._was_a_location(checksums):
-            return self._local(source.name, options, checksums)
         pins = {"hub": source.name, "revision": source.revision}
         return self._remote(source.name, options, pins, kind="model", weights=weights)
 
     def data(self, source: DataSource, task: Task) -> Input:
         options, origin = source.selection(), source.hub or source.location
+        if task.modality is None and (options or glob.has_magic(source.path or "")):
+            raise UserError("a command is handed its data whole: name one file or one folder.")
         name = source.path or source.url or f"{origin}/{source.file}"
         if source.path:
             path = self._folder / Path(source.path).expanduser()
@@ -69,11 +76,13 @@ class InputResolver:
             lines = source.limit if takes_lines and not (source.where or source.sha256) else None
             return self._remote(name, options, pins, kind="data", first_lines=lines)
 
-        memo = f"{self._study}: data {name}"
+        memo = self._memo(f"data {name}", origin or "")
         files = self._data_files(path, source.path or glob.escape(str(path.absolute())), task)
         checksums = self._checksums.of(memo, files) if files else self._absent(memo, path)
-        has_subfolders = any(path in Path(file).parents[1:] for file in checksums)
-        resolved = self._local(name, options, checksums, root=path if has_subfolders else None)
+        # Class folders mean something, and a command is handed the folder that it was given.
+        depth = 0 if task.modality is None else 1
+        keeps_folders = any(path in Path(file).parents[depth:] for file in checksums)
+        resolved = self._local(name, options, checksums, root=path if keeps_folders else None)
         assert resolved.local
         resolved.local.verify(source.sha256, name)
         # By content, as a copy such as `accelrepro init` makes is no more real than the original.
@@ -84,11 +93,13 @@ class InputResolver:
         """Resolve a command's declared inputs."""
         checksums: dict[str, str] = {}
         for pattern in patterns:
-            path, memo = self._folder / pattern, f"{self._study}: input {pattern}"
+            path, memo = self._folder / pattern, self._memo(f"input {pattern}", "")
             matches = [path] if path.exists() else self._glob(pattern)
-            files = [file for match in matches for file in _files_in(match)]
+            files = [
+                file for match in matches for file in _files_in(match, self._written_by_the_kit)
+            ]
             checksums |= self._checksums.of(memo, files) if files else self._absent(memo, path)
-        return self._local(", ".join(patterns), {}, checksums)
+        return self._local(", ".join(patterns), {}, checksums, root=self._folder)
 
     def _architecture(self, name: str, options: dict[str, Any], tokenizer_only: bool) -> Input:
         if name not in (shipped := names_in(layout.ARCHITECTURES)):
@@ -108,7 +119,7 @@ class InputResolver:
         if not path.is_dir():
             return list(filter(is_data_file, self._glob(pattern)))
         if task.modality is None:
-            return _files_in(path)
+            return _files_in(path, self._written_by_the_kit)
         files = image_files(path) if task.modality == "images" else []
         files = files or sorted(filter(is_data_file, filter(Path.is_file, path.iterdir())))
         if not files:
@@ -125,18 +136,19 @@ class InputResolver:
         location = self._config.locations.get(hub_name)
         return Path(location).expanduser() if location else None
 
+    def _memo(self, what: str, hub_name: str) -> str:
+        """Name a source's remembered checksums, which another location must not inherit."""
+        location = self._config.locations.get(hub_name)
+        return " ".join(filter(None, [f"{self._study}:", what, hub_name, location]))
+
     def _absent(self, memo: str, path: Path) -> dict[str, str]:
         if checksums := self._checksums.remembered(memo):
+            say(f"{path} is not here; finished runs are taken to be of it as it was last seen")
             return checksums
         neighbours = names_in(path.parent) if path.parent.is_dir() else []
         hint = suggest(path.name, neighbours[:200])
         hint = hint if hint.startswith("Did") else "Paths are relative to the study file."
         raise UserError(f"{path} does not exist. {hint}")
-
-    @staticmethod
-    def _was_a_location(checksums: dict[str, str]) -> bool:
-        # The folder is there but no longer named, so the Hub's copy is meant again.
-        return any(Path(file).exists() for file in checksums)
 
     @staticmethod
     def _local(
@@ -164,13 +176,13 @@ class InputResolver:
         return Input(name=name, identity=pins | options, options=options, download=download)
 
 
-def _files_in(path: Path) -> list[Path]:
+def _files_in(path: Path, leave_out: Collection[Path] = ()) -> list[Path]:
     """Return a file, or all under a folder but what is hidden or Python's own cache."""
     if not path.is_dir():
         return [path]
-    entries = (each for each in sorted(path.iterdir()) if each.exists())
+    entries = (each for each in sorted(path.iterdir()) if each.resolve() not in leave_out)
     visible = (each for each in entries if not each.name.startswith((".", "__pycache__")))
-    return [file for each in visible for file in _files_in(each)]
+    return [file for each in visible for file in _files_in(each, leave_out)]
 
 
 @cache

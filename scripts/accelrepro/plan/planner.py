@@ -10,7 +10,7 @@ from accelrepro.plan.attempts import choose_attempts
 from accelrepro.plan.checksums import Checksums
 from accelrepro.plan.config import Config
 from accelrepro.plan.expand import Study, find_study, load_study
-from accelrepro.plan.machine import kept_machine, recount_devices
+from accelrepro.plan.machine import kept_machine
 from accelrepro.plan.preflight import preflight
 from accelrepro.plan.runs import add_studies
 from accelrepro.plan.schema import Plan
@@ -30,7 +30,7 @@ def make_plan(config: Config, may_use_network: bool = True) -> Plan:
     checksums.save()
     choose_attempts(plan)
     if plan.pending():
-        preflight(plan, recount_devices(config, machine), may_use_network)
+        preflight(plan, machine, may_use_network)
     return plan
 
 

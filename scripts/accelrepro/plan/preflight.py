@@ -1,63 +1,50 @@
 """Finds out what unfinished runs lack, before anything large is downloaded."""
 
 from accelrepro import layout
-from accelrepro.data.sources import Download, Found, Unavailable
+from accelrepro.data.sources import Download, Found, Unavailable, Unreachable
 from accelrepro.errors import UserError
-from accelrepro.files import read_json, write_json
-from accelrepro.plan.machine import Machine
+from accelrepro.files import read_json
+from accelrepro.plan.machine import Machine, recount_devices
+from accelrepro.plan.revisions import Revisions
 from accelrepro.plan.schema import Plan, Run
 
 
-class Revisions:
-    """The commit that each Hub name first stood for, so that every run sees the same files."""
-
-    def __init__(self) -> None:
-        stored = read_json(layout.REVISIONS) if layout.REVISIONS.exists() else {}
-        self._commits: dict[str, str] = stored.get("commits", {})
-
-    @staticmethod
-    def _key(download: Download) -> str:
-        return f"{download.kind} {download.hub}@{download.revision or 'main'}"
-
-    def of(self, download: Download) -> str | None:
-        return self._commits.get(self._key(download))
-
-    def keep(self, download: Download, commit: str | None) -> None:
-        if commit and self.of(download) is None:
-            self._commits[self._key(download)] = commit
-            write_json(layout.REVISIONS, {"format_version": 1, "commits": self._commits})
-
-
 def preflight(plan: Plan, machine: Machine, may_use_network: bool) -> None:
-    """Stop at what a user's study lacks; skip the runs of a shipped study that lack something."""
-    revisions = Revisions()
-    refusals: dict[str, str | None] = {}
+    """Stop at what a user's study lacks; skip the runs of a shipped study that lack something.
 
-    def refusal(run: Run) -> str | None:
-        sources = plan.inputs_of(run)
-        if lacking := next((source.lacking for source in sources if source.lacking), None):
-            return lacking
-        for source in sources:
-            if source.local and (file := source.local.missing_file()):
-                raise UserError(f"{run.label} is still to run, and needs {file}, which is gone.")
-            if (download := source.download) and may_use_network:
-                if download.key not in refusals:
-                    refusals[download.key] = _check(download, revisions)
-                if refusals[download.key]:
-                    return refusals[download.key]
-        return None
+    Where that cannot be found out again, offline or on another machine, an earlier skip stands.
+    """
+    earlier = _earlier_skips()
+    try:
+        machine = recount_devices(plan.config, machine)
+    except UserError:
+        for run in plan.pending():
+            run.skip_reason = earlier.get(str(run.home))
+        if plan.pending():
+            raise
 
+    sources = _Sources(plan, may_use_network)
     for study in plan.studies:
-        for run in plan.runs_of(study):
-            if not run.is_pending:
-                continue
-            if study.is_shipped:
-                run.skip_reason = _too_few_devices(run, machine) or refusal(run)
-            elif reason := refusal(run):
-                raise UserError(f"{study.name}, {run.label}: {reason}")
+        for run in (run for run in plan.runs_of(study) if run.is_pending):
+            try:
+                run.skip_reason = _too_few_devices(run, machine) if study.is_shipped else None
+                if not run.skip_reason:
+                    sources.check(run)
+            except (Unavailable, Unreachable) as error:
+                reason = (
+                    str(error) if isinstance(error, Unavailable) else earlier.get(str(run.home))
+                )
+                if not (study.is_shipped and reason):
+                    raise UserError(f"{study.name}, {run.label}: {error}") from None
+                run.skip_reason = reason
     for run in plan.pending():
         for maker in (maker for maker in plan.makers_of(run) if maker.skip_reason):
             run.skip_reason = f"It needs the model from {maker.label}. {maker.skip_reason}"
+
+
+def _earlier_skips() -> dict[str, str | None]:
+    runs = read_json(layout.PLAN)["runs"].values() if layout.PLAN.exists() else []
+    return {run["home"]: run["skip_reason"] for run in runs}
 
 
 def _too_few_devices(run: Run, machine: Machine) -> str | None:
@@ -68,20 +55,39 @@ def _too_few_devices(run: Run, machine: Machine) -> str | None:
     return f"It needs {needed} devices, and this machine has {machine.devices}. Run it on more."
 
 
-def _check(download: Download, revisions: Revisions) -> str | None:
-    """Return why `download` is not to be had, if so, and fix the commit that it will fetch."""
-    commit = revisions.of(download)
-    if download.manifest.exists():
-        found = Found.model_validate_json(download.manifest.read_bytes())
-        if not found.missing_file() and commit in (None, found.revision):
-            revisions.keep(download, found.revision)
-            return None
-        download.manifest.unlink()
-    if download.hub:
-        from accelrepro.data import hub  # slow to import, and a finished study never needs it
+class _Sources:
+    def __init__(self, plan: Plan, may_use_network: bool) -> None:
+        self._plan, self._may_use_network = plan, may_use_network
+        self._revisions = Revisions()
+        self._refusals: dict[str, UserError | None] = {}
 
-        try:
-            revisions.keep(download, hub.resolve(download, commit))
-        except Unavailable as error:
-            return str(error)
-    return None
+    def check(self, run: Run) -> None:
+        sources = self._plan.inputs_of(run)
+        for source in sources:
+            if source.lacking:
+                raise Unavailable(source.lacking)
+            if source.local and (file := source.local.missing_file()):
+                raise UserError(f"{run.label} is still to run, and needs {file}, which is gone.")
+        for download in (each.download for each in sources if self._may_use_network):
+            if download and download.key not in self._refusals:
+                self._refusals[download.key] = self._refusal(download)
+            if download and (refusal := self._refusals[download.key]):
+                raise refusal
+
+    def _refusal(self, download: Download) -> UserError | None:
+        """Say why `download` is not to be had, if so, and fix the commit that it will fetch."""
+        commit = self._revisions.of(download)
+        if download.manifest.exists():
+            found = Found(**read_json(download.manifest))
+            if not found.missing_file() and commit in (None, found.revision):
+                self._revisions.keep(download, found.revision)
+                return None
+            download.manifest.unlink()
+        if download.hub:
+            from accelrepro.data import hub  # slow to import, and a finished study never needs it
+
+            try:
+                self._revisions.keep(download, hub.resolve(download, commit))
+            except UserError as error:
+                return error
+        return None

@@ -1,5 +1,6 @@
 """The keys of a study file, apart from the tasks' own settings."""
 
+import re
 from typing import Annotated, Any
 
 from pydantic import Field, PositiveFloat, PositiveInt, field_validator, model_validator
@@ -7,6 +8,7 @@ from pydantic import Field, PositiveFloat, PositiveInt, field_validator, model_v
 from accelrepro.plan.config import OneOrMany
 from accelrepro.plan.document import Strict
 
+_DECIMAL = re.compile(r"-?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
 DATA_ROLES = ("data", "examples", "test_data")
 
 
@@ -36,6 +38,15 @@ class ModelSource(Strict):
     @classmethod
     def _from_name(cls, value: Any) -> Any:
         return {"name": value} if isinstance(value, str) else value
+
+    @field_validator("config")
+    @classmethod
+    def _numbers(cls, value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: cls._numbers(each) for key, each in value.items()}
+        if isinstance(value, list):
+            return [cls._numbers(each) for each in value]
+        return float(value) if isinstance(value, str) and _DECIMAL.fullmatch(value) else value
 
     @model_validator(mode="after")
     def _one_origin(self) -> "ModelSource":

@@ -24,6 +24,7 @@ class Title:
 class Heading:
     level: int
     text: str
+    starts_page: bool = False
 
 
 @dataclass

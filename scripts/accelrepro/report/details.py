@@ -96,10 +96,10 @@ def _generate(_: Experiment, rows: list[Row], __: Figures) -> Iterator[Block]:
         columns["Reserved, MiB"] = _metric("reserved_memory_mib", wording.whole)
     yield _by_variant(rows, columns)
     note = (
-        "Medians, and the slow 95th percentile. The decode rate is of the tokens after the first. "
-        "Write-ups often give another: “with prefill” is new tokens over the whole call, and "
-        "“with prompt” counts the prompt's tokens as generated too. The ladder's perplexity is of "
-        "a fixed text, decoded token by token."
+        "Medians, with the slow 95th percentile where there are several values. The decode rate is "
+        "of the tokens after the first. Write-ups often give another: “with prefill” is new tokens "
+        "over the whole call, and “with prompt” counts the prompt's tokens as generated too. The "
+        "ladder's perplexity is of a fixed text, decoded token by token."
     )
     yield Bullets([[note]], is_small=True)
 
@@ -109,9 +109,9 @@ def _classify(experiment: Experiment, measured: list[Row], figures: Figures) -> 
     columns = {
         "Accuracy before": _metric("initial_accuracy", wording.percent),
         "Accuracy after": _metric("accuracy", wording.percent),
-        "On its training images": _metric("train_accuracy", wording.percent),
-        "First epoch, s": _metric("first_epoch_s"),
-        "Later epochs, s": _metric("later_epoch_s"),
+        "On training images": _metric("train_accuracy", wording.percent),
+        "First epoch": _metric("first_epoch_s", wording.seconds),
+        "Later epochs": _metric("later_epoch_s", wording.seconds),
         "Trained parameters": _metric("trained_parameters", wording.whole),
     }
     yield _by_variant(measured, columns)

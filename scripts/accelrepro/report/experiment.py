@@ -33,6 +33,7 @@ _COUNTED = (
 _QUALITY_FORMATS = {
     "loss": wording.loss,
     "perplexity": wording.perplexity,
+    "decoding": wording.perplexity,
     "reported": wording.number,
 }
 # It would be on every row, so the notes mention it once instead.
@@ -76,6 +77,8 @@ def _set_up(experiment: Experiment, rows: list[Row]) -> Table:
         for name, value in baseline.settings.items()
         if (value and value != "none") or name in varied or name == "normalize"
     }
+    if "test_data" in experiment.inputs:
+        del settings["held_out"]
     verbatim = {name: settings.pop(name) for name in ("prompt", "command") if name in settings}
     lines["Baseline"] = Cell(f"task: {experiment.task}, {wording.settings(settings)}")
     lines |= {

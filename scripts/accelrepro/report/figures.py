@@ -90,12 +90,16 @@ class Figures:
                 axes.plot(
                     *zip(*row.curves[name], strict=True),
                     color=colour,
+                    marker="o" if name == "eval_loss" and len(row.curves[name]) < 20 else "",
+                    markersize=3,
                     linewidth=1.1 if place else 2.2,
                     linestyle=["-", "--", "-.", ":"][place % 4],
                 )[0]
                 for place, (row, colour) in enumerate(zip(shown, colours, strict=True))
             ]
             axes.set(title=title, xlabel=f"{unit.capitalize()}s seen")
+            if name == "learning_rate":
+                axes.set_ylim(0, 1.05 * axes.get_ylim()[1])
             axes.xaxis.set_major_locator(MaxNLocator(4))
             axes.xaxis.set_major_formatter(EngFormatter(sep=""))
         labels = [_label(row) for row in shown]
@@ -109,7 +113,7 @@ class Figures:
         columns = [*names, "other"] if has_others else names
         is_small = len(names) <= _MOST_NAMED_CLASSES
         shown = rows[: 3 if len(names) <= 5 else 2]
-        canvas = Canvas((_WIDTH_INCHES, 1.75 if len(names) <= 5 else 3.4), layout="constrained")
+        canvas = Canvas((_WIDTH_INCHES, 1.9 if len(names) <= 5 else 3.4), layout="constrained")
         for axes, row in zip(canvas.subplots(1, len(shown), squeeze=False)[0], shown, strict=True):
             seaborn.heatmap(
                 [each.taken_for[: len(columns)] for each in row.classes],
@@ -121,8 +125,8 @@ class Figures:
                 fmt="d",
                 cbar=not is_small,
                 rasterized=not is_small,
-                xticklabels=is_small and [_shortened(name, 10) for name in columns],
-                yticklabels=is_small and [_shortened(name, 10) for name in names],
+                xticklabels=is_small and [_shortened(name, 18) for name in columns],
+                yticklabels=is_small and [_shortened(name, 18) for name in names],
             )
             axes.set_title(_label(row))
             axes.tick_params(pad=0, labelsize=6.5)

@@ -58,7 +58,9 @@ def _speed(experiment: Experiment, baseline: Row, best: Row, others: list[Row]) 
 
 
 def _caveat(best: Row, baseline: Row) -> Text:
-    objections = [flag.text for flag in best.flags if flag.code in ("unequal_work", "drift")]
+    objections = [
+        flag.text for flag in best.flags if flag.code in ("unequal_work", "drift", "noisy")
+    ]
     if best is baseline or not objections:
         return []
     return ["Mind ", Name(best.variant), f": {objections[0][0].lower()}{objections[0][1:]}"]

@@ -52,19 +52,18 @@ def _generate(baseline: Row, *_: object) -> Text:
 
 
 def _classify(baseline: Row, _: Row, others: list[Row]) -> Text:
-    def accuracy(row: Row) -> str:
-        return _moved(row, "accuracy", ".0%")
-
     metrics = baseline.metrics
-    text = [f"The baseline's accuracy on {metrics['items']:,} test images {accuracy(baseline)}"]
+    moved = _moved(baseline, "accuracy", ".0%")
+    text = [f"The baseline's accuracy on {metrics['items']:,} test images {moved}"]
     if (metrics["train_accuracy"] or 0) > (metrics["accuracy_high"] or 1):
         text.append(
             f", though on its own training images it scores {metrics['train_accuracy']:.0%}"
         )
     text.append(".")
     for row in (row for row in others if set(row.changes) == {"normalize"}):
-        how = "normalised" if row.settings["normalize"] else "not normalised"
-        text.append(f" With the images {how}, it {accuracy(row)}.")
+        how = "Normalising" if row.settings["normalize"] else "Not normalising"
+        before, after = row.metrics["initial_accuracy"], row.metrics["accuracy"]
+        text.append(f" {how} the images gives {before:.0%} with no training, and {after:.0%} with.")
     top = max([baseline, *others], key=lambda row: row.metrics["accuracy"] or 0)
     if (top.metrics["accuracy"] or 0) > (metrics["accuracy_high"] or 1):
         text += [

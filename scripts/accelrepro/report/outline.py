@@ -34,7 +34,8 @@ def outline(summary: Summary, figures: Figures) -> Iterator[Block]:
         yield Paragraph(["No run reached a device."])
     yield from _method(summary)
     for study in summary.studies:
-        yield Heading(1, (study.title or study.name) if len(summary.studies) > 1 else "Experiments")
+        is_alone = len(summary.studies) == 1
+        yield Heading(1, "Experiments" if is_alone else study.title or study.name, not is_alone)
         if study.description:
             yield Paragraph([study.description])
         if study.source:
@@ -48,7 +49,11 @@ def outline(summary: Summary, figures: Figures) -> Iterator[Block]:
 
 def _title(summary: Summary) -> Title:
     first, *others = summary.studies
-    title = f"{len(summary.studies)} performance studies" if others else first.title or first.name
+    title = (
+        f"Performance report: {len(summary.studies)} studies"
+        if others
+        else first.title or first.name
+    )
     facts = [
         summary.machine,
         f"{summary.scale} scale",

@@ -42,7 +42,7 @@ class RunInputs:
     def for_worker(self) -> dict[str, Any]:
         places = {"folder": self._run.study_folder}
         if data := self._found.get("data"):
-            places["data"] = data.files[0] if len(data.files) == 1 else data.folder
+            places["data"] = data.root or data.files[0]
         if self._run.model:
             places["model"] = list(self._found.values())[len(self._run.models) - 1].folder
         return {

@@ -33,6 +33,7 @@ def measure(plan: Plan, run: Run) -> None:
     say(f"run {finished + 1} of {to_run}: {run.label}")
     provenance = {
         "spec": run.identity | {"settings": run.settings},
+        "upstream": [read_record(maker.record).finished_at for maker in plan.makers_of(run)],
         "kit": {"version": __version__, "code_digest": layout.code_digest()},
     }
     if reason := missing_model(plan, run):
@@ -96,7 +97,7 @@ def _work(plan: Plan, run: Run, inputs: RunInputs, machine_lock: Path) -> dict[s
     )
     failures = _take_failures(run)
     if outcome.exists():
-        return dict(read_json(outcome))
+        return dict(read_json(outcome), other_load=ending.other_load)
     if ending.interrupted:
         say(f"  {run.label}: stopped. The same command carries on from here.")
         raise SystemExit(EXIT_STOPPED)

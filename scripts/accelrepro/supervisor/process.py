@@ -13,6 +13,7 @@ from typing import IO, Any
 
 import psutil
 
+from accelrepro.supervisor.load import OtherLoad
 from accelrepro.worker.protocol import EXIT_STOPPED, PROGRESS_PREFIX
 
 _POLL_S = 1.0
@@ -25,6 +26,7 @@ class Ending:
     interrupted: bool
     timed_out: bool
     killed_for_memory: bool
+    other_load: float | None  # the largest share of the cores that other programs took
 
 
 def run_to_the_end(
@@ -54,13 +56,14 @@ def run_to_the_end(
             stdout=output,
             stderr=subprocess.STDOUT,
         )
-        started = time.monotonic()
+        started, load = time.monotonic(), OtherLoad()
         for each in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
             if signal.getsignal(each) != signal.SIG_IGN:  # as under nohup
                 signal.signal(each, stop)
         while not _ends_within(worker, _POLL_S):
             with suppress(psutil.Error):
-                family.update(psutil.Process(worker.pid).children(recursive=True))
+                family.update(psutil.Process().children(recursive=True))
+            load.sample([psutil.Process(), *family])
             _relay_progress(written, relay)
             if stop_asked_at is None and time_limit_s and time.monotonic() - started > time_limit_s:
                 timed_out = True
@@ -77,6 +80,7 @@ def run_to_the_end(
         interrupted=(stopped or stop_asked_at is not None) and not timed_out,
         timed_out=timed_out,
         killed_for_memory=_kills_for_memory() > kills_before,
+        other_load=load.peak,
     )
 
 

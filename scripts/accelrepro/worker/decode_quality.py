@@ -1,7 +1,7 @@
 """The likelihood of a fixed text, taken token by token through the decode path that was timed."""
 
+import itertools
 from collections.abc import Sequence
-from typing import Any
 
 import torch
 import transformers
@@ -48,11 +48,17 @@ def stretches(tokens: Sequence[int], count: int) -> list[tuple[Sequence[int], Se
     ]
 
 
-def decode_losses(generator: Generator, tokens: Sequence[int], settings: Any) -> list[float]:
-    pieces, losses = stretches(tokens, settings.quality_tokens), []
-    for first in range(0, len(pieces), settings.batch_size):
-        prompts, following = zip(*pieces[first : first + settings.batch_size], strict=True)
-        dictation = _Dictation(torch.tensor(following))
+def decode_losses(
+    generator: Generator, opening: list[int], tokens: Sequence[int], count: int, batch_size: int
+) -> list[float]:
+    pieces, losses = stretches(tokens, count), []
+    for first in range(0, len(pieces), batch_size):
+        chosen = pieces[first : first + batch_size]
+        # Repeated to the size that was timed, as kernels are chosen by shape.
+        batch = list(itertools.islice(itertools.cycle(chosen), batch_size))
+        dictation = _Dictation(torch.tensor([following for _, following in batch]))
+        prompts = [[*opening, *prompt] for prompt, _ in batch]
         generator.call(prompts, _STRETCH, [dictation], eos_token_id=None)
-        losses += (-torch.cat(dictation.logprobs[:_STRETCH], dim=1)).flatten().tolist()
+        logprobs = torch.cat(dictation.logprobs[:_STRETCH], dim=1)[: len(chosen)]
+        losses += (-logprobs).flatten().tolist()
     return losses

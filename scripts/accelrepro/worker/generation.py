@@ -1,6 +1,7 @@
 """Text generation through transformers, with none of a model's own sampling defaults."""
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -9,15 +10,6 @@ import transformers
 from accelrepro.worker.protocol import NOT_FINITE, Failed
 
 Progress = Callable[[int, int], None]
-
-# A model's generation_config may sample, or penalise tokens that are only padding.
-_GREEDY = {
-    "do_sample": False,
-    "num_beams": 1,
-    "repetition_penalty": 1.0,
-    "no_repeat_ngram_size": 0,
-    "min_length": 0,
-}
 
 
 class _NanWatch(transformers.LogitsProcessor):
@@ -39,10 +31,10 @@ class _NanWatch(transformers.LogitsProcessor):
 
 
 class Generator:
-    def __init__(self, model: Any, tokenizer: Any | None) -> None:
+    def __init__(self, model: Any, tokenizer: Any | None, end_of_turn: int | None = None) -> None:
         stated = model.generation_config.eos_token_id
         ends = [*(stated if isinstance(stated, list) else [stated])]
-        ends.append(getattr(tokenizer, "eos_token_id", None))
+        ends += [getattr(tokenizer, "eos_token_id", None), end_of_turn]
         self.ends = {end for end in ends if end is not None}
         self._model, self._padding = model, min(self.ends, default=0)
 
@@ -71,17 +63,34 @@ class Generator:
         width, watch = max(map(len, prompts)), _NanWatch()
         padded = [[*[self._padding] * (width - len(row)), *row] for row in prompts]
         mask = [[0] * (width - len(row)) + [1] * len(row) for row in prompts]
-        output = self._model.generate(
-            input_ids=torch.tensor(padded, device=self._model.device),
-            attention_mask=torch.tensor(mask, device=self._model.device),
-            **self._options(max_new_tokens, [watch, *processors]) | options,
-        )
+        with self._without_the_models_defaults():
+            output = self._model.generate(
+                input_ids=torch.tensor(padded, device=self._model.device),
+                attention_mask=torch.tensor(mask, device=self._model.device),
+                **self._options(max_new_tokens, [watch, *processors]) | options,
+            )
         watch.check()
         may_end = options.get("eos_token_id", True)
         return [self._until_end(row) if may_end else row for row in output[:, width:].tolist()]
 
+    @contextmanager
+    def _without_the_models_defaults(self) -> Iterator[None]:
+        """They may sample, penalise tokens that are only padding, or turn the cache off."""
+        owner = (
+            self._model.get_base_model()
+            if hasattr(self._model, "active_peft_config")
+            else self._model
+        )
+        saved, owner.generation_config = owner.generation_config, transformers.GenerationConfig()
+        try:
+            yield
+        finally:
+            owner.generation_config = saved
+
     def _options(self, max_new_tokens: int, processors: list[Any]) -> dict[str, Any]:
-        return _GREEDY | {
+        return {
+            "do_sample": False,
+            "use_cache": True,
             "max_new_tokens": max_new_tokens,
             "eos_token_id": sorted(self.ends) or None,
             "pad_token_id": self._padding,
@@ -102,9 +111,10 @@ class TextGenerator(Generator):
             tokenizer.padding_side = "left"
             tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
             placed = {} if hasattr(model, "hf_device_map") else {"device": model.device}
-            self._pipeline = transformers.pipeline(
-                "text-generation", model=model, tokenizer=tokenizer, **placed
-            )
+            with self._without_the_models_defaults():
+                self._pipeline = transformers.pipeline(
+                    "text-generation", model=model, tokenizer=tokenizer, **placed
+                )
 
     def complete_text(
         self,
@@ -124,10 +134,11 @@ class TextGenerator(Generator):
             return_tensors=True,
             **self._options(max_new_tokens, [watch]),
         )
-        for index, (output,) in enumerate(outputs):
-            # It returns the padded prompt too.
-            width = max(map(len, tokenised[index - index % batch_size :][:batch_size]))
-            completions.append(self._until_end(output["generated_token_ids"][width:]))
-            progress(len(completions), len(prompts))
+        with self._without_the_models_defaults():
+            for index, (output,) in enumerate(outputs):
+                # It returns the padded prompt too.
+                width = max(map(len, tokenised[index - index % batch_size :][:batch_size]))
+                completions.append(self._until_end(output["generated_token_ids"][width:]))
+                progress(len(completions), len(prompts))
         watch.check()
         return completions

@@ -5,11 +5,13 @@ import time
 from dataclasses import dataclass, field
 from pathlib import Path
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, TypeVar
 
 from accelrepro.worker.accelerators.base import Accelerator
 from accelrepro.worker.protocol import PROGRESS_PREFIX
 from accelrepro.worker.stopwatch import Stopwatch
+
+T = TypeVar("T")
 
 _PROGRESS_EVERY_S = 10
 
@@ -36,6 +38,10 @@ class Job:
         self.stopwatch = Stopwatch(accelerator)
         self.observed: dict[str, Any] = {}
         self._last_progress = time.monotonic()
+
+    def for_warm_up(self, items: list[T]) -> list[T]:
+        """Return the first batch, or just one item where the device gains nothing from more."""
+        return items[: self.settings.batch_size if self.accelerator.warms_up_by_shape else 1]
 
     def progress(self, unit: str, done: int, total: int, remark: str = "") -> None:
         """Tell the terminal how far the work is, now and then."""

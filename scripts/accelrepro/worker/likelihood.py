@@ -22,7 +22,7 @@ class Query(NamedTuple):
 
 
 def perplexity_of(losses: ArrayLike) -> float:
-    if (loss := float(np.mean(losses))) > _HOPELESS_LOSS:
+    if (loss := float(np.asarray(losses).mean())) > _HOPELESS_LOSS:
         raise Failed(f"The loss is {loss:.0f} nats a token: the model's output is broken.")
     return math.exp(loss)
 

@@ -53,9 +53,9 @@ def load_model(job: Job, default_weights: str) -> Any:
     )
 
 
-def load_unquantized(job: Job, dtype: torch.dtype) -> Any:
+def load_in_fp32(job: Job) -> Any:
     """Load the model into the host's memory, whatever the settings ask for on the device."""
-    return _load_weights(job, dtype=dtype)
+    return _load_weights(job, dtype=torch.float32)
 
 
 def _load_weights(job: Job, **how: Any) -> Any:

@@ -17,6 +17,7 @@ _THEN_RETRY = "and run again with `--config retry=unsupported`"
 
 def probe(job: Job) -> None:
     settings = job.settings
+    job.observed["tf32"] = job.accelerator.allow_tf32(settings.allow_tf32)
     if (devices := getattr(settings, "devices", 1)) > job.accelerator.device_count():
         raise Unsupported(
             f"It needs {devices} devices, and this machine has {job.accelerator.device_count()}."

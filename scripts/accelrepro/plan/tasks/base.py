@@ -49,6 +49,11 @@ class ModelSettings(Settings):
         description="Run a precision that the device only emulates, instead of reporting it as "
         "`unsupported`: its quality can be studied, its speed means nothing",
     )
+    allow_tf32: bool = Field(
+        False,
+        description="Let an NVIDIA GPU do fp32 convolutions in TF32, as PyTorch and Keras do "
+        "unless told otherwise",
+    )
     batch_size: PositiveInt = Field(8, description="Items in one forward pass of one process")
     seed: int = Field(0, ge=0, lt=2**31, description="For random weights, order, dropout, sampling")
 
@@ -74,7 +79,9 @@ class LanguageSettings(ModelSettings):
 
 class InferenceSettings(LanguageSettings):
     quantization: Literal["none", "int8", "nf4", "fp4"] = Field(
-        "none", description="Of the weights, by bitsandbytes"
+        "none",
+        description="Of the weights, by bitsandbytes. Its `int8` layers "
+        "take their input in fp16, whatever `precision` is",
     )
     devices: PositiveInt = Field(1, description="Spread the model's layers over so many devices")
 

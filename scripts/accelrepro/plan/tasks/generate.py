@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from typing import Literal
 
-from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
 from accelrepro.plan.tasks.base import InferenceSettings, Task
 
@@ -27,9 +27,7 @@ class GenerateSettings(InferenceSettings):
     prompt_length: PositiveInt | None = Field(
         None, description="Use prompts of so many random tokens, in place of `data`"
     )
-    prompt_count: PositiveInt | None = Field(
-        None, description="How many of those. Unless set: 4, or `batch_size` if that is more"
-    )
+    prompt_count: PositiveInt = Field(8, description="How many of those")
     template: Literal["none", "auto", "chat", "alpaca"] = Field(
         "none", description="How a prompt from `data` is wrapped, as in `finetune`"
     )
@@ -37,6 +35,15 @@ class GenerateSettings(InferenceSettings):
     quality_tokens: int = Field(
         224, ge=16, le=224, multiple_of=16, description="Of the fixed text that judges quality"
     )
+
+    @model_validator(mode="after")
+    def _enough_prompts(self) -> "GenerateSettings":
+        if self.prompt_length and self.batch_size > self.prompt_count:
+            raise ValueError(
+                f"{self.prompt_count} prompts cannot fill a batch of {self.batch_size}. Raise "
+                "`prompt_count` on the experiment, so that every variant does the same work."
+            )
+        return self
 
     def unused(self) -> Collection[str]:
         others = [
@@ -56,7 +63,7 @@ TASK = Task(
     settings=GenerateSettings,
     stage="infer",
     prepared_format="prompts",
-    judge="perplexity",
+    judge="decoding",
     throughput="decode_tokens_per_s",
     method_version=1,
     required=("model",),

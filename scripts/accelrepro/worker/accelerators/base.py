@@ -10,6 +10,8 @@ import torch
 class Accelerator(ABC):
     name: ClassVar[str]  # as config spells it
     device_type: ClassVar[str]  # as torch does
+    # Whether the first use of each shape costs extra, so that a warm-up must have the real ones.
+    warms_up_by_shape: ClassVar[bool] = True
 
     @abstractmethod
     def device_count(self) -> int:
@@ -45,6 +47,10 @@ class Accelerator(ABC):
 
     def max_processes(self) -> int:
         return self.device_count()
+
+    def allow_tf32(self, allowed: bool) -> bool:
+        """Return whether fp32 convolutions now take TF32's shortcut."""
+        return False
 
     def runtime(self) -> str | None:
         """Name the vendor's software and its version."""

@@ -18,6 +18,7 @@ from accelrepro.worker.accelerators.base import Accelerator
 
 class Cpu(Accelerator):
     name = device_type = "cpu"
+    warms_up_by_shape = False
 
     def device_count(self) -> int:
         return 1

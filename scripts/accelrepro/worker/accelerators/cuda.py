@@ -51,6 +51,10 @@ class Cuda(Accelerator):
             "reserved_memory_mib": max(map(torch.cuda.memory_reserved, self._in_use())) / 2**20,
         }
 
+    def allow_tf32(self, allowed: bool) -> bool:
+        torch.backends.cudnn.allow_tf32 = allowed
+        return allowed and torch.cuda.get_device_capability() >= (8, 0)
+
     def lacks_precision(self, precision: str) -> bool:
         return precision == "bf16" and not torch.cuda.is_bf16_supported(including_emulation=False)
 

@@ -71,6 +71,7 @@ def _warm_up(job: Job, objective: Classification, per_update: int) -> None:
     sizes = {min(batch_size, objective.training_size)}
     if job.settings.compile:
         model.compile(dynamic=False)
+    if job.settings.compile or job.accelerator.warms_up_by_shape:
         sizes.add(objective.training_size % per_update % batch_size or max(sizes))
     try:
         for size in sizes:

@@ -23,8 +23,10 @@ _MEASURED_BY_THE_KIT = ("time_s", "peak_memory_mib")
 
 
 def run(job: Job) -> Result:
-    output, errors = job.output.absolute(), job.output / f"stderr-{job.rank}.log"
-    metrics_file = output / "metrics.jsonl"
+    # A folder of its own, where no name that the program chooses can clash with the kit's.
+    output, errors = job.output.absolute() / "output", job.output / f"stderr-{job.rank}.log"
+    output.mkdir(exist_ok=True)
+    metrics_file = job.output.absolute() / "metrics.jsonl"
     if job.rank == 0:  # the program starts afresh, whatever an interrupted attempt left
         metrics_file.unlink(missing_ok=True)
     provided = {"python": sys.executable, "output": output, "metrics": metrics_file, **job.places}
@@ -35,8 +37,6 @@ def run(job: Job) -> Result:
         status, peak = _execute(job, command, errors, {"ACCELREPRO_METRICS": str(metrics_file)})
     complaints = errors.read_text(errors="replace")
     print(complaints, end="", flush=True)
-    if status in (-signal.SIGTERM, -signal.SIGINT):
-        raise Stopped
     if status:
         last_line = complaints.strip().rpartition("\n")[2]
         raise Crashed(f"The command exited with {status}. {last_line}")
@@ -68,12 +68,22 @@ def _execute(
             )
     except OSError as error:
         raise Failed(f"'{command[0]}' could not be started: {error.strerror}.") from error
-    signal.signal(signal.SIGTERM, lambda *_: program.terminate())
-    peak = None
+    peak, was_stopped = None, False
+
+    def stop(*_: Any) -> None:
+        nonlocal was_stopped
+        was_stopped = True
+        program.terminate()
+
+    handlers = {each: signal.signal(each, stop) for each in (signal.SIGTERM, signal.SIGINT)}
     while program.returncode is None:
         peak = max(peak or 0, memory_of(program.pid) or 0) or None
         with suppress(subprocess.TimeoutExpired):
             program.wait(_POLL_S)
+    for each, handler in handlers.items():
+        signal.signal(each, handler)
+    if was_stopped:  # however politely it left, it did not finish
+        raise Stopped
     return program.returncode, peak
 
 
@@ -86,8 +96,7 @@ def _of_every_rank(job: Job) -> list[Any]:
     # Through files, as the launcher's rendezvous is the program's to use.
     files = [_rank_file(job, rank) for rank in range(job.settings.processes)]
     while not all(file.exists() for file in files):
-        signal.signal(signal.SIGTERM, signal.SIG_DFL)  # torchrun ends this wait if a rank fails
-        time.sleep(_POLL_S)
+        time.sleep(_POLL_S)  # torchrun ends this wait if a rank fails
     return [read_json(file) for file in files]
 
 

@@ -29,7 +29,7 @@ def run(job: Job) -> Result:
 
     with arithmetic(job, model.dtype):
         with stopwatch.phase("warm_up"), models.observing(job, model):
-            token_logprobs(model, queries_of(items[0], tokenizer), settings.batch_size)
+            _choice_logprobs(job, model, tokenizer, job.for_warm_up(items))
         answer = _by_generating if settings.scoring == "generate" else _by_likelihood
         answers = answer(job, model, tokenizer, items)
 
@@ -98,7 +98,9 @@ def _by_generating(job: Job, model: Any, tokenizer: Any, items: list[Item]) -> l
     settings, prompts = job.settings, [item["prompt"] for item in items]
     with job.stopwatch.phase("warm_up"):
         generator = TextGenerator(model, tokenizer, settings.api)
-        generator.complete_text(prompts[:1], settings.batch_size, min(2, settings.max_new_tokens))
+        generator.complete_text(
+            job.for_warm_up(prompts), settings.batch_size, min(2, settings.max_new_tokens)
+        )
     with job.stopwatch.phase(WORK):
         completions = generator.complete_text(
             prompts,

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import torch
+
 from accelrepro.data.templates import ChatFormat
 from accelrepro.data.turns import Turn
 from accelrepro.files import read_json_lines, write_json_lines
@@ -62,7 +64,7 @@ def _answer(job: Job, model: Any, tokenizer: Any, samples: list[list[Turn]]) -> 
     settings = job.settings
     chat_format = ChatFormat(tokenizer, settings.template, settings.system_prompt)
     with job.stopwatch.phase("quality"), arithmetic(job, model.dtype):
-        generator = Generator(model.eval(), tokenizer)
+        generator = Generator(model.eval(), tokenizer, chat_format.end_of_turn())
         prompts = [chat_format.prompt_tokens(turns) for turns in samples]
         completions = generator.complete(prompts, settings.batch_size, settings.sample_tokens)
     return [tokenizer.decode(tokens, skip_special_tokens=True) for tokens in completions]
@@ -74,8 +76,8 @@ def _save(job: Job, model: Any, tokenizer: Any) -> None:
         return
     adapter = job.output / "adapter"
     models.save(model, tokenizer, adapter)
-    if job.settings.quantization == "none":
+    if job.settings.quantization == "none" and model.dtype == torch.float32:
         merged = model.merge_and_unload()
-    else:  # rounding the sum back to 4 bits would lose most of what was learnt
-        merged = apply_adapters(models.load_unquantized(job, model.dtype), [str(adapter)])
+    else:  # rounding the sum to 16 or 4 bits would lose much of what was learnt
+        merged = apply_adapters(models.load_in_fp32(job), [str(adapter)])
     models.save(merged, tokenizer, job.output / "model")

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 import transformers
 
-from accelrepro.data.templates import ChatFormat
+from accelrepro.data.templates import ChatFormat, opening_tokens
 from accelrepro.data.turns import Turn
 from accelrepro.files import read_json_lines, write_json_lines
 from accelrepro.worker import decode_quality, models
@@ -21,7 +21,16 @@ from accelrepro.worker.precision import arithmetic
 from accelrepro.worker.protocol import Failed
 from accelrepro.worker.stopwatch import WORK
 
-_LEAST_MADE_UP_PROMPTS = 4
+_CHOOSE_THE_TEXT = (
+    "decoding",
+    "temperature",
+    "top_k",
+    "top_p",
+    "num_beams",
+    "no_repeat_ngram_size",
+    "template",
+    "system_prompt",
+)
 
 
 @dataclass
@@ -49,8 +58,9 @@ def run(job: Job) -> Result:
     with stopwatch.phase("loading"):
         model = models.load_model(job, default_weights=settings.precision)
         tokenizer = models.load_tokenizer(job) if models.has_tokenizer(job) else None
-        texts, prompts = _prompts(job, model, tokenizer)
-        generator = Generator(model, tokenizer)
+        chat_format = tokenizer and ChatFormat(tokenizer, settings.template, settings.system_prompt)
+        texts, prompts = _prompts(job, model, chat_format)
+        generator = Generator(model, tokenizer, chat_format.end_of_turn() if chat_format else None)
     batches = [
         prompts[i : i + settings.batch_size] for i in range(0, len(prompts), settings.batch_size)
     ]
@@ -66,10 +76,13 @@ def run(job: Job) -> Result:
                 job.progress("batches", len(calls), len(batches))
         memory = job.accelerator.memory_now_mib()
         with stopwatch.phase("quality"):
-            fixed = _random_tokens(model, 1, 600)[0]
+            opening, fixed = [], _random_tokens(model, 1, 600)[0]
             if tokenizer:
+                opening = opening_tokens(tokenizer)
                 fixed = tokenizer(decode_quality.TEXT, add_special_tokens=False)["input_ids"]
-            losses = decode_quality.decode_losses(generator, fixed, settings)
+            losses = decode_quality.decode_losses(
+                generator, opening, fixed, settings.quality_tokens, len(batches[0])
+            )
 
     completions = [tokens for call in calls for tokens in call.completions]
     lines = (
@@ -96,6 +109,7 @@ def run(job: Job) -> Result:
             "token_times_s": [call.token_times_s for call in calls],
             "loss_sums": losses,
             "target_counts": [1] * len(losses),
+            "text_chosen_by": {name: getattr(settings, name) for name in _CHOOSE_THE_TEXT},
             "uniform_loss": math.log(model.config.vocab_size),
         },
     )
@@ -110,7 +124,8 @@ def latencies(calls: Sequence[Call]) -> dict[str, float | None]:
     seconds = np.array([call.token_times_s[-1] - call.token_times_s[0] for call in decoding])
 
     def percentile(values: Any, share: int) -> float | None:
-        return float(np.percentile(values, share)) if len(values) else None
+        # One value has a median, but no tail.
+        return float(np.percentile(values, share)) if len(values) > (share != 50) else None
 
     return {
         "ttft_ms": percentile(first_ms, 50),
@@ -122,17 +137,18 @@ def latencies(calls: Sequence[Call]) -> dict[str, float | None]:
     }
 
 
-def _prompts(job: Job, model: Any, tokenizer: Any) -> tuple[Sequence[str | None], list[list[int]]]:
+def _prompts(
+    job: Job, model: Any, chat_format: ChatFormat | None
+) -> tuple[Sequence[str | None], list[list[int]]]:
     settings = job.settings
     texts: Sequence[str | None]
     if settings.prompt_length:
-        count = settings.prompt_count or max(settings.batch_size, _LEAST_MADE_UP_PROMPTS)
+        count = settings.prompt_count
         texts, prompts = [None] * count, _random_tokens(model, count, settings.prompt_length)
-    elif tokenizer is None:
+    elif chat_format is None:
         raise Failed("The model has no tokenizer to read prompts with. Use `prompt_length`.")
     else:
         turns = [Turn(**line) for line in read_json_lines(job.data / "prompts.jsonl")]
-        chat_format = ChatFormat(tokenizer, settings.template, settings.system_prompt)
         texts = [turn.whole for turn in turns]
         prompts = [chat_format.prompt_tokens([turn]) for turn in turns]
         models.check_vocabulary(model, max(map(max, prompts)))

@@ -35,7 +35,7 @@ def run(job: Job) -> Result:
 
     with arithmetic(job, model.dtype):
         with stopwatch.phase("warm_up"), models.observing(job, model):
-            token_logprobs(model, [Query(queries[0].tokens[:64], 1)], 1)
+            token_logprobs(model, job.for_warm_up(queries), settings.batch_size)
         with stopwatch.phase(WORK):
             scored = token_logprobs(
                 model, queries, settings.batch_size, partial(job.progress, "windows")

@@ -14,7 +14,7 @@ from accelrepro.worker.training.rows import Row
 Batch = dict[str, torch.Tensor]
 
 # Attention costs the square of a line's length, masked or not, so lines are kept short.
-_PACKED_LINE_TOKENS = 256
+_LINE_TOKENS = 256
 
 
 def pad(rows: Sequence[Row]) -> Batch:
@@ -28,15 +28,15 @@ def pad(rows: Sequence[Row]) -> Batch:
     return _tensors(input_ids=input_ids, attention_mask=attention_mask, labels=labels)
 
 
-def pack(rows: Sequence[Row]) -> Batch:
+def pack(rows: Sequence[Row], attention: str = "sdpa", line_tokens: int = _LINE_TOKENS) -> Batch:
     """Lay rows end to end in lines of nearly equal length.
 
     Positions start again with each row. From that, transformers keeps attention within a row.
     """
     total, longest = sum(map(_length, rows)), max(map(_length, rows))
-    lines: list[list[Row]] = [
-        [] for _ in range(math.ceil(total / max(longest, _PACKED_LINE_TOKENS)))
-    ]
+    # FlashAttention skips what is masked, but looks for rows' ends only in a batch of one line.
+    count = 1 if attention == "flash_attention_2" else math.ceil(total / max(longest, line_tokens))
+    lines: list[list[Row]] = [[] for _ in range(count)]
     filled = [0] * len(lines)
     for row in sorted(rows, key=_length, reverse=True):
         emptiest = filled.index(min(filled))
@@ -61,13 +61,14 @@ def pack(rows: Sequence[Row]) -> Batch:
 
 
 @torch.no_grad()
-def check_packing(model: Any) -> None:
-    """Refuse a model that lets one packed row see another: edit the first, and watch the second."""
+def check_packing(model: Any, attention: str) -> None:
+    """Refuse a model that lets one packed row see another: edit the first, and watch the rest."""
     logits = []
     for first_row in ([1, 2, 3, 4], [5, 6, 7, 8]):
-        batch = pack([Row(np.array(each), np.array(each)) for each in (first_row, [1, 2, 3])])
+        rows = map(np.array, (first_row, [4, 3, 2, 1], [1, 2, 3], [3, 2, 1]))
+        batch = pack([Row(each, each) for each in rows], attention, line_tokens=7)
         inputs = {name: batch[name].to(model.device) for name in ("input_ids", "position_ids")}
-        logits.append(model(**inputs, use_cache=False).logits[0, len(first_row) :])
+        logits.append(model(**inputs, use_cache=False).logits.flatten(0, 1)[len(first_row) :])
     if not torch.allclose(logits[0], logits[1], atol=1e-5, equal_nan=True):
         raise Unsupported(f"{type(model).__name__} lets packed rows attend to each other.")
 

@@ -34,13 +34,19 @@ class NextToken(Objective):
         )
         self.training_size, self.held_out_size = len(self.rows), len(self.held_out)
 
+    def arithmetic(self) -> AbstractContextManager[Any]:
+        # By the trained weights: an adapter's are fp32 even where the frozen ones are not.
+        trained = next(each for each in self.model.parameters() if each.requires_grad)
+        return arithmetic(self._job, trained.dtype)
+
     def amounts(self, items: Sequence[int]) -> tuple[int, int]:
         rows = self.rows.take(items)
         return sum(len(row.tokens) for row in rows), sum(int(row.is_target.sum()) for row in rows)
 
     def summed_loss(self, forward: Any, items: Sequence[int]) -> torch.Tensor:
         settings = self._job.settings
-        batch = (pack if settings.packing else pad)(self.rows.take(items))
+        rows = self.rows.take(items)
+        batch = pack(rows, settings.attention) if settings.packing else pad(rows)
         labels = batch.pop("labels")
         targets = torch.nn.functional.pad(labels[:, 1:], (0, 1), value=IGNORED).flatten()
         head: AbstractContextManager[None] = nullcontext()
@@ -48,7 +54,7 @@ class NextToken(Objective):
             positions = (targets != IGNORED).nonzero().squeeze(1)
             head, targets = logits_only_at(self.model, positions), targets[positions]
         inputs = {name: tensor.to(self._job.device) for name, tensor in batch.items()}
-        with head, arithmetic(self._job, self.model.dtype):
+        with head, self.arithmetic():
             logits = forward(**inputs, use_cache=False).logits.flatten(0, 1).float()
         return torch.nn.functional.cross_entropy(logits, targets.to(logits.device), reduction="sum")
 
@@ -56,7 +62,7 @@ class NextToken(Objective):
         rows = self.held_out.take(items)
         skipped = [int(row.is_target.argmax()) for row in rows]  # a prompt needs no logits
         queries = [Query(row.tokens.tolist(), 1 + n) for row, n in zip(rows, skipped, strict=True)]
-        with arithmetic(self._job, self.model.dtype):
+        with self.arithmetic():
             scored = token_logprobs(self.model, queries, self._job.settings.batch_size)
         return [
             Scored(-float(logprobs[row.is_target[n:]].sum()), int(row.is_target.sum()))
@@ -72,8 +78,8 @@ def train_next_token(job: Job, objective: NextToken) -> Result:
         loop = importlib.import_module(_LOOPS[job.settings.loop])
     with job.stopwatch.phase("warm_up"):
         if job.settings.packing:
-            with arithmetic(job, objective.model.dtype):
-                check_packing(objective.model.eval())
+            with objective.arithmetic():
+                check_packing(objective.model.eval(), job.settings.attention)
         first_rows = range(min(job.settings.batch_size, objective.training_size))
         objective.summed_loss(objective.model, first_rows).backward()
         objective.model.zero_grad()

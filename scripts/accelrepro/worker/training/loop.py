@@ -57,7 +57,7 @@ def train(job: Job, objective: Objective, monitor: Monitor) -> None:
         if monitor.after_update(loss, amount, learning_rate):
             state.save(monitor.checkpoints.folder(monitor.step))
             monitor.saved()
-    monitor.finish()
+    monitor.finish(optimizer)
 
 
 def _optimizer(settings: Any, trained: list[torch.Tensor]) -> torch.optim.Optimizer:

@@ -107,8 +107,12 @@ class Monitor:
         self._last_saved = time.monotonic()
         self._job.stopwatch.leave()
 
-    def finish(self) -> None:
+    def finish(self, optimizer: torch.optim.Optimizer) -> None:
         self._job.stopwatch.leave()
+        # fp16's loss scaling drops an update whose gradients overflow, and only Adam keeps count.
+        self._updates_made = max(
+            (int(each["step"]) for each in optimizer.state.values()), default=0
+        )
         self._merge_peak_memory()
         self._ranks.close()
         if self._ranks.mine == 0:
@@ -127,7 +131,7 @@ class Monitor:
                 "initial_eval_loss": start["eval_loss"],
                 "steps": len(updates),
             },
-            work={"updates": len(updates), unit: amount},
+            work={"updates": self._updates_made, unit: amount},
             samples={
                 "loss_sums": [each.loss_sum for each in self.scores],
                 "initial_loss_sums": [each.loss_sum for each in self.initial_scores],

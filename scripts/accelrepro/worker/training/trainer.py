@@ -47,8 +47,8 @@ class _Reporter(transformers.TrainerCallback):
     def on_save(self, *_: Any, **__: Any) -> None:
         self._monitor.saved()
 
-    def on_train_end(self, *_: Any, **__: Any) -> None:
-        self._monitor.finish()
+    def on_train_end(self, *_: Any, optimizer: Any, **__: Any) -> None:
+        self._monitor.finish(optimizer)
 
 
 def train(job: Job, objective: NextToken, monitor: Monitor) -> None:
@@ -91,3 +91,4 @@ def train(job: Job, objective: NextToken, monitor: Monitor) -> None:
         callbacks=[reporter],
     )
     trainer.train(resume_from_checkpoint=str(monitor.resume_from) if monitor.resume_from else None)
+    objective.model.config.use_cache = True  # or the saved model would decode without its cache
