@@ -1,4 +1,5 @@
 rule train:
+    """One timed run. result.json is its only output, as a failed job loses what it declares."""
     input:
         jobs.needs_of_run,
     output:
