@@ -15,7 +15,7 @@ experiments:
     task: classify
     model:
       architecture: cifar-resnet
-      # Keras's momentum of 0.99 needs hundreds of updates before its statistics are of use.
+      # The batch statistics must settle within a few dozen updates.
       config: {widths: [16, 32, 64, 128], batch_norm_momentum: 0.7}
     data: sample/shapes-train.parquet
     test_data: sample/shapes-test.parquet
@@ -39,7 +39,7 @@ experiments:
           The write-up's network and recipe, rewritten in PyTorch; the original is Keras. It timed
           the first epoch alone, warm-up included. As there, the test set is scored after each
           epoch, but nothing is chosen by it.
-        model: {architecture: cifar-resnet}
+        model: {architecture: cifar-resnet, config: {batch_norm_momentum: 0.99}}  # as Keras has it
         data: &cifar
           hub: uoft-cs/cifar100
           revision: aadb3af77e9048adbea6b47c21a81e47dd092ae5

@@ -45,9 +45,12 @@ def _generate(baseline: Row, *_: object) -> Text:
         wording.number(baseline.metrics[name])
         for name in ("ttft_ms", "decode_tokens_per_s", "tokens_per_s_with_prompt", "tokens_per_s")
     )
+    then = f"it then decoded {decode} tokens/s"
+    if baseline.metrics["decode_tokens_per_s"] is None:
+        then = "it wrote no second one"
     return [
-        f"The baseline's first token took {first} ms, and it then decoded {decode} tokens/s. Over "
-        f"the whole call that is {whole} tokens/s, or {inflated} if the prompt is counted too."
+        f"The baseline's first token took {first} ms, and {then}. Over the whole call that is "
+        f"{whole} tokens/s, or {inflated} if the prompt is counted too."
     ]
 
 

@@ -1,4 +1,4 @@
-"""The ResNet of the `scnet-dcu` study. Its source wrote it in Keras, whose defaults it keeps."""
+"""The ResNet of the `scnet-dcu` study. Its source is in Keras, whose layers it follows."""
 
 import itertools
 from collections.abc import Sequence
