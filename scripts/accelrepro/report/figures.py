@@ -113,7 +113,7 @@ class Figures:
         columns = [*names, "other"] if has_others else names
         is_small = len(names) <= _MOST_NAMED_CLASSES
         shown = rows[: 3 if len(names) <= 5 else 2]
-        canvas = Canvas((_WIDTH_INCHES, 1.9 if len(names) <= 5 else 3.4), layout="constrained")
+        canvas = Canvas((_WIDTH_INCHES, 1.9 if len(names) <= 5 else 3.0), layout="compressed")
         for axes, row in zip(canvas.subplots(1, len(shown), squeeze=False)[0], shown, strict=True):
             seaborn.heatmap(
                 [each.taken_for[: len(columns)] for each in row.classes],

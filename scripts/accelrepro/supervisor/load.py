@@ -2,7 +2,6 @@
 
 from collections import deque
 from collections.abc import Iterable
-from contextlib import suppress
 
 import psutil
 
@@ -12,13 +11,14 @@ _SAMPLES_IN_A_WINDOW = 4  # a few seconds: shorter bursts are mostly the clock's
 class OtherLoad:
     def __init__(self) -> None:
         self.peak: float | None = None
-        self._own_s: dict[int, float] = {}
         self._samples: deque[tuple[float, float]] = deque(maxlen=_SAMPLES_IN_A_WINDOW)
 
     def sample(self, own: Iterable[psutil.Process]) -> None:
-        for process in own:
-            with suppress(psutil.Error):
-                self._own_s[process.pid] = sum(process.cpu_times()[:2])
+        """`own` are the run's living processes; the time of those that ended is their parents'."""
+        try:
+            own_s = sum(sum(process.cpu_times()[:4]) for process in own)
+        except psutil.Error:
+            return  # one ended just now, and its time may be in neither place
         cores = psutil.cpu_times(percpu=True)
         if hasattr(psutil.Process, "cpu_affinity"):
             cores = [cores[n] for n in psutil.Process().cpu_affinity() if n < len(cores)]
@@ -26,7 +26,7 @@ class OtherLoad:
             each.user + each.nice + each.system + getattr(each, "steal", 0) for each in cores
         )
         resting = sum(each.idle + getattr(each, "iowait", 0) for each in cores)
-        self._samples.append((busy - sum(self._own_s.values()), busy + resting))
+        self._samples.append((busy - own_s, busy + resting))
         (others_then, all_then), (others_now, all_now) = self._samples[0], self._samples[-1]
         if len(self._samples) == _SAMPLES_IN_A_WINDOW and all_now > all_then:
             self.peak = max(self.peak or 0, (others_now - others_then) / (all_now - all_then))

@@ -62,8 +62,9 @@ def run_to_the_end(
                 signal.signal(each, stop)
         while not _ends_within(worker, _POLL_S):
             with suppress(psutil.Error):
-                family.update(psutil.Process().children(recursive=True))
-            load.sample([psutil.Process(), *family])
+                living = psutil.Process().children(recursive=True)
+                family.update(living)
+                load.sample([psutil.Process(), *living])
             _relay_progress(written, relay)
             if stop_asked_at is None and time_limit_s and time.monotonic() - started > time_limit_s:
                 timed_out = True
