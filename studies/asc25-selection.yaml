@@ -19,7 +19,7 @@ experiments:
       revision: 607a30d783dfa663caf39e06633721c8d4cfcd7e
       random_weights: true
       config: {n_layer: 2, n_embd: 64, n_head: 2}
-    data: sample/sentences.txt
+    data: {path: sample/sentences.txt, limit: 480}
     epochs: 1
     batch_size: 16
     learning_rate: 4e-3
@@ -27,7 +27,7 @@ experiments:
     schedule: cosine
     warmup_ratio: 0.05
     held_out: 0.1
-    eval_every: 6
+    eval_every: 7
     variants:
       baseline: {loop: trainer}
       accelerate: {loop: accelerate}

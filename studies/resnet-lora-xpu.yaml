@@ -24,13 +24,13 @@ experiments:
       normalize: false
       allow_tf32: true
       image_size: 128
-      epochs: 5
+      epochs: 4
       batch_size: 12
       learning_rate: 1e-3
       schedule: constant
       warmup_ratio: 0
       max_grad_norm: 0
-      eval_every: 5
+      eval_every: 8
     test_data: sample/drawings/train
     variants:
       baseline: {}

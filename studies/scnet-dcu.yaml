@@ -32,7 +32,6 @@ experiments:
     eval_every: 10
     variants:
       baseline: {}
-      channels-last: {channels_last: true}
     scales:
       published:
         description: >-
