@@ -54,16 +54,18 @@ experiments:
           cached-features: {extends: cached-images, cache_features: true}
 
   corrected:
-    title: The adapter, tested on unseen images
+    title: The adapter, corrected
     description: >-
-      The same training, tested on images that it has not seen; then with the images normalised as
-      the network expects; then with real LoRA on the network's own convolutions.
+      The same training, with the images normalised as the network expects, and tested on images
+      that it has not seen. One variant leaves the normalising out again, as the authors did;
+      another puts real LoRA on the network's own convolutions.
     <<: *recipe
     test_data: sample/drawings/val
+    normalize: true
     variants:
       baseline: {cache_features: true}
-      normalised: {extends: baseline, normalize: true}
-      lora: {extends: normalised, adapter: lora, cache_features: false}
+      unnormalised: {extends: baseline, normalize: false}
+      lora: {adapter: lora}
     scales:
       published:
         <<: *published

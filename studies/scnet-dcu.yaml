@@ -59,7 +59,7 @@ experiments:
     description: >-
       The baseline is as written: one prompt in fp32, five beams, no chat template. Its temperature
       and top-p had no effect, as it never asked for sampling, and its rate counted the prompt's
-      tokens as generated.
+      tokens as generated. Here a small model writes 16 tokens.
     task: generate
     model: &smollm
       name: HuggingFaceTB/SmolLM2-135M-Instruct
@@ -74,6 +74,10 @@ experiments:
       greedy: {decoding: greedy}
     scales:
       published:
+        description: >-
+          The baseline is as written: one prompt in fp32, five beams, no chat template. Its
+          temperature and top-p had no effect, as it never asked for sampling; `sampled` does. Its
+          rate counted the prompt's tokens as generated.
         model: &llama {name: shenzhi-wang/Llama3-8B-Chinese-Chat}
         data: scnet-dcu/prompt.txt
         max_new_tokens: 500  # the write-up allows 512 tokens with the prompt

@@ -66,10 +66,8 @@ def _predicts_nothing(baseline: Results, tolerance: Tolerance) -> str | None:
 
 def _writes_other_text(baseline: Results, variant: Results) -> str | None:
     before, after = (each.first.samples["text_chosen_by"] for each in (baseline, variant))
-    differing = ", ".join(name for name in before if before[name] != after[name])
-    return (
-        differing and f"a fixed text cannot show what the change in {differing} does to the output"
-    )
+    differing = next((name for name in before if before[name] != after[name]), None)
+    return differing and f"a fixed text cannot show what a change of {differing} does to the output"
 
 
 def _accuracy_changes(baseline: Results, variant: Results, tolerance: Tolerance) -> list[Change]:

@@ -24,7 +24,6 @@ class Title:
 class Heading:
     level: int
     text: str
-    starts_page: bool = False
 
 
 @dataclass

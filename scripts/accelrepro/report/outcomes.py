@@ -45,12 +45,12 @@ def _generate(baseline: Row, *_: object) -> Text:
         wording.number(baseline.metrics[name])
         for name in ("ttft_ms", "decode_tokens_per_s", "tokens_per_s_with_prompt", "tokens_per_s")
     )
-    then = f"it then decoded {decode} tokens/s"
+    then = f"it then decoded {decode} tokens a second"
     if baseline.metrics["decode_tokens_per_s"] is None:
         then = "it wrote no second one"
     return [
         f"The baseline's first token took {first} ms, and {then}. Over the whole call that is "
-        f"{whole} tokens/s, or {inflated} if the prompt is counted too."
+        f"{whole} a second, or {inflated} if the prompt is counted too."
     ]
 
 
@@ -64,9 +64,8 @@ def _classify(baseline: Row, _: Row, others: list[Row]) -> Text:
         )
     text.append(".")
     for row in (row for row in others if set(row.changes) == {"normalize"}):
-        how = "Normalising" if row.settings["normalize"] else "Not normalising"
-        before, after = row.metrics["initial_accuracy"], row.metrics["accuracy"]
-        text.append(f" {how} the images gives {before:.0%} with no training, and {after:.0%} with.")
+        how = "With" if row.settings["normalize"] else "Without"
+        text.append(f" {how} normalising the images, it {_moved(row, 'accuracy', '.0%')}.")
     top = max([baseline, *others], key=lambda row: row.metrics["accuracy"] or 0)
     if (top.metrics["accuracy"] or 0) > (metrics["accuracy_high"] or 1):
         text += [

@@ -35,7 +35,7 @@ def outline(summary: Summary, figures: Figures) -> Iterator[Block]:
     yield from _method(summary)
     for study in summary.studies:
         is_alone = len(summary.studies) == 1
-        yield Heading(1, "Experiments" if is_alone else study.title or study.name, not is_alone)
+        yield Heading(1, "Experiments" if is_alone else study.title or study.name)
         if study.description:
             yield Paragraph([study.description])
         if study.source:
