@@ -10,6 +10,7 @@ import yaml
 from accelrepro import layout
 from accelrepro.files import read_json_lines, sha256_of
 from support import tiny_models
+from support.planning import plan_of
 from support.project import JSON, PDF
 from support.tiny_models import QUESTIONS, SENTENCES
 
@@ -119,6 +120,8 @@ def test_a_url_is_fetched_whole_and_checked_and_gets_no_token(project, hub, qwen
     hub.cut_short.add("questions.csv")
     assert "could not be downloaded" in project.run("download", succeeds=False)
     hub.cut_short.clear()
+    url = f"{hub.url}/org/files/resolve/main/questions.csv"
+    assert not plan_of(project, locations={url: str(QUESTIONS)}).downloads()
     project.run("preprocess")
     (prepared,) = project.folder.glob("cache/prepared/*/questions.jsonl")
     assert len(read_json_lines(prepared)) == 64

@@ -49,7 +49,8 @@ def _from_url(download: Download, url: str) -> Path:
         response = getattr(error, "response", None)
         cause = f"HTTP {response.status_code}" if response is not None else str(error)
         raise UserError(
-            f"{url} could not be downloaded ({cause}). Check the address and try again."
+            f"{url} could not be downloaded ({cause}). Check the address and try again, or point "
+            "`locations` at a copy on disk: locations: {URL: FILE}."
         ) from None
     return path
 

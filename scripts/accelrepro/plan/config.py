@@ -42,7 +42,7 @@ class Config(Strict):
         "hardware's name and then kept",
     )
     locations: dict[str, str] = Field(
-        {}, description="Hub name → folder, for models and data that are already on disk"
+        {}, description="Hub name → folder, or URL → file, for what is already on disk"
     )
     cache_dir: str | None = Field(
         None,

@@ -56,14 +56,14 @@ class InputResolver:
         return self._remote(source.name, options, pins, kind="model", weights=weights)
 
     def data(self, source: DataSource, task: Task) -> Input:
-        options, origin = source.selection(), source.hub or source.location
+        options, origin = source.selection(), source.hub or source.location or source.url
         if task.modality is None and (options or glob.has_magic(source.path or "")):
             raise UserError("a command is handed its data whole: name one file or one folder.")
         name = source.path or source.url or f"{origin}/{source.file}"
         if source.path:
             path = self._folder / Path(source.path).expanduser()
-        elif origin and source.file and (location := self._location(origin)):
-            path = location / source.file
+        elif origin and (location := self._location(origin)):
+            path = location / (source.file or "")
         elif source.location:
             lacking = (
                 f"The data {origin} is not public. Supply a folder that holds {source.file}: "
