@@ -75,6 +75,7 @@ def test_there_is_no_speedup_across_hardware(project):
 
 def test_the_fastest_variant_that_held_is_recommended(project):
     ladder = {"base": training(), "good": training((5.0,)), "broken": training((1.0,), loss=5.0)}
+    ladder["emulated"] = training((2.0,), observed={"emulated": True})
     assert summary_of(project, "pretrain", ladder).experiments[0].recommended == "good"
 
 

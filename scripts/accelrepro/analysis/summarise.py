@@ -81,6 +81,7 @@ class _Ladder:
         record = baseline.first if baseline else Record(status="skipped")
         doubt = self._judge.nothing_to_lose(baseline, planned.tolerance) if baseline else None
         held = [row for row in self.rows if row.quality == "held" and is_faster(row.speedup)]
+        held = [row for row in held if not row.observed.get("emulated")]
         fastest = max(held, key=lambda row: row.speedup.value or 0, default=None)
         best = fastest.variant if fastest else self._baseline
         return Experiment(

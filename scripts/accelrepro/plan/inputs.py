@@ -42,16 +42,17 @@ class InputResolver:
         options = {} if tokenizer_only else options
         location = self._location(source.name)
         memo = self._memo("model" if weights else "model without weights", source.name)
+        name = f"{source.name} (a copy on disk)" if location else source.name
         folder = location or self._folder / Path(source.name).expanduser()
         if folder.is_dir():
             try:
                 files = [folder / name for name in choose_model_files(names_in(folder), weights)]
             except UserError as error:
                 raise UserError(f"{folder} {error}") from None
-            return self._local(source.name, options, self._checksums.of(memo, files))
+            return self._local(name, options, self._checksums.of(memo, files))
         # `models/mine` looks like a Hub name, but is none if it was a folder before.
         if location or not _HUB_NAME.fullmatch(source.name) or self._checksums.remembered(memo):
-            return self._local(source.name, options, self._absent(memo, folder))
+            return self._local(name, options, self._absent(memo, folder))
         pins = {"hub": source.name, "revision": source.revision}
         return self._remote(source.name, options, pins, kind="model", weights=weights)
 
