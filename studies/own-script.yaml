@@ -1,6 +1,6 @@
 title: A script of your own, on the same ladder
 description: >-
-  An example of the `command` task: a small NumPy program fits a logistic regression, one row at a
+  An example of the command task: a small NumPy program fits a logistic regression, one row at a
   time or a batch at once.
 
 experiments:

@@ -76,7 +76,7 @@ experiments:
       published:
         description: >-
           The baseline is as written: one prompt in fp32, five beams, no chat template. Its
-          temperature and top-p had no effect, as it never asked for sampling; `sampled` does. Its
+          temperature and top-p had no effect, as it never asked for sampling; one variant does. Its
           rate counted the prompt's tokens as generated.
         model: &llama {name: shenzhi-wang/Llama3-8B-Chinese-Chat}
         data: scnet-dcu/prompt.txt

@@ -201,3 +201,11 @@ def test_lora_resumes_from_a_checkpoint_without_the_frozen_weights(run_task, lla
 def test_a_misspelt_target_is_refused(run_task, llama):
     outcome = run_task("finetune", llama, CHATS, lora_targets=["q_proj", "v_prj"], **SHORT).outcome
     assert outcome["status"] == "failed" and "'v_prj'" in outcome["reason"]
+
+
+def test_qlora_learns_the_same_on_a_cpu_with_a_fused_4_bit_kernel(run_task, llama, monkeypatch):
+    expected = run_task("finetune", llama, CHATS, quantization="nf4", **SHORT).lines("metrics")
+    monkeypatch.setattr("bitsandbytes.nn.modules.has_avx512bf16", lambda: True)
+    assert (
+        run_task("finetune", llama, CHATS, quantization="nf4", **SHORT).lines("metrics") == expected
+    )

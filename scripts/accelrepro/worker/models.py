@@ -27,7 +27,7 @@ def load_tokenizer(job: Job) -> Any:
     return transformers.AutoTokenizer.from_pretrained(job.model["folder"], trust_remote_code=False)
 
 
-def load_model(job: Job, default_weights: str) -> Any:
+def load_model(job: Job, default_weights: str, to_train: bool = False) -> Any:
     settings = job.settings
     transformers.set_seed(settings.seed)
     config, dtype = load_config(job), DTYPES[settings.weights_precision or default_weights]
@@ -44,13 +44,20 @@ def load_model(job: Job, default_weights: str) -> Any:
     placement: Any = {"": job.device}
     if devices > 1:
         placement = spread(config, [torch.device(job.device.type, i) for i in range(devices)])
-    return _load_weights(
+    model = _load_weights(
         job,
         dtype=dtype,
         device_map=placement,
         attn_implementation=settings.attention,
         **_quantization(quantization, DTYPES[settings.precision]),
     )
+    # On some CPUs bitsandbytes moves 4-bit layers for good to a kernel that computes in bf16,
+    # passes no gradient back, and takes only multiples of 32 outputs.
+    may_fuse = settings.precision == "bf16" and not to_train
+    for layer in model.modules():
+        if getattr(layer, "support_avx512bf16_for_cpu", False):
+            layer.support_avx512bf16_for_cpu = may_fuse and layer.out_features % 32 == 0
+    return model
 
 
 def load_in_fp32(job: Job) -> Any:

@@ -119,7 +119,10 @@ def _reported(job: Job, path: Path) -> Result:
             raise Failed(
                 f"The command wrote no '{wanted}' to {{metrics}}. {suggest(wanted, series)}"
             )
-    means = {key: [sum(each) / len(each) for each in lines] for key, lines in series.items()}
+    means = {
+        key: [each[0] if len(each) == 1 else sum(each) / len(each) for each in lines]
+        for key, lines in series.items()
+    }
     if not all(map(math.isfinite, means[name])):
         raise Failed(f"The command reported '{name}' as NaN or infinite.")
     return Result(

@@ -24,7 +24,7 @@ def run(job: Job) -> Result:
         if settings.quantization != "none" and job.model["adapters"]:
             raise Failed("QLoRA cannot start from an adapter. Set `merge: true` upstream.")
         # Frozen weights gain nothing from fp32; the adapter's own are always kept in it.
-        model = models.load_model(job, default_weights=settings.precision if is_lora else "fp32")
+        model = models.load_model(job, settings.precision if is_lora else "fp32", to_train=True)
         tokenizer = models.load_tokenizer(job)
         if is_lora:
             model = add_lora(job, model, "all-linear", task_type="CAUSAL_LM")
