@@ -144,9 +144,8 @@ class _Ladder:
             is_timed = name.endswith(_TIMED) or name == self._throughput
             if is_timed and (values := results.values(name)) and min(values) > 0:
                 metrics[name] = geometric_mean(values)
-        if (
-            self._judge.metric is None
-        ):  # a program's own may differ by repeat, and its mean is judged
+        # A program's own figure may differ by repeat, and it is the mean that is judged.
+        if self._judge.metric is None:
             metrics[self._quality_metric] = fmean(results.values(self._quality_metric))
         metrics["peak_memory_mib"] = max(results.values("peak_memory_mib"), default=None)
         if results.predictions:

@@ -95,10 +95,9 @@ class _StudyPlanner:
             for variant in experiment.variants:
                 label = f"{experiment.name}/{variant}"
                 if any(_matches(pattern, experiment.name, label) for pattern in patterns):
-                    baseline = next(iter(experiment.variants))
-                    for each, name in [(experiment, baseline), (experiment, variant), *lineage]:
+                    for each, name in [(experiment, variant), *lineage]:
                         wanted.setdefault(each.name, set()).add(name)
-        # A variant that runs only for its model still has its speed judged by its own baseline.
+        # Every variant is judged by its baseline, even one that runs only for its model.
         for name, variants in wanted.items():
             variants.add(next(iter(self._study.experiments[name].variants)))
         return wanted

@@ -4,7 +4,8 @@ import re
 import unicodedata
 from collections.abc import Sequence
 
-_LETTERS = "ABCDEFGHIJ"
+from accelrepro.data.prompts import LETTERS
+
 # A capital on its own; Chinese has no spaces, so only Latin neighbours make it part of a word.
 _ALONE = r"([A-J])(?![A-Za-z0-9'’]|[.-][A-Za-z])"
 # "A" and "I" are words as well: "A cat…" is no answer, but "A is right" is.
@@ -41,7 +42,7 @@ def last_character(text: str, choices: Sequence[str]) -> int | None:
 
 
 def _index(letter: str, choices: Sequence[str]) -> int | None:
-    return {each: index for index, each in enumerate(_LETTERS[: len(choices)])}.get(letter)
+    return {each: index for index, each in enumerate(LETTERS[: len(choices)])}.get(letter)
 
 
 def _spelt_out(line: str, choices: Sequence[str]) -> int | None:

@@ -21,9 +21,8 @@ class _NanWatch(transformers.LogitsProcessor):
     def __call__(self, input_ids: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
         is_sound = scores.amax(-1, keepdim=True).isfinite()
         self.seen = ~is_sound.all() | self.seen
-        return scores.where(
-            is_sound, 0
-        )  # sampling would crash on them before the run could say why
+        # Sampling would crash on them before the run could say why.
+        return scores.where(is_sound, 0)
 
     def check(self) -> None:
         if self.seen:

@@ -46,6 +46,7 @@ def load_model(job: Job, default_weights: str, to_train: bool = False) -> Any:
         placement = spread(config, [torch.device(job.device.type, i) for i in range(devices)])
     model = _load_weights(
         job,
+        config,
         dtype=dtype,
         device_map=placement,
         attn_implementation=settings.attention,
@@ -62,13 +63,13 @@ def load_model(job: Job, default_weights: str, to_train: bool = False) -> Any:
 
 def load_in_fp32(job: Job) -> Any:
     """Load the model into the host's memory, whatever the settings ask for on the device."""
-    return _load_weights(job, dtype=torch.float32)
+    return _load_weights(job, load_config(job), dtype=torch.float32)
 
 
-def _load_weights(job: Job, **how: Any) -> Any:
+def _load_weights(job: Job, config: Any, **how: Any) -> Any:
     model, loading = transformers.AutoModelForCausalLM.from_pretrained(
         job.model["folder"],
-        config=load_config(job),
+        config=config,
         trust_remote_code=False,
         output_loading_info=True,
         **how,

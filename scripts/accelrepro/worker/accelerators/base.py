@@ -9,7 +9,6 @@ import torch
 
 class Accelerator(ABC):
     name: ClassVar[str]  # as config spells it
-    device_type: ClassVar[str]  # as torch does
     # Whether the first use of each shape costs extra, so that a warm-up must have the real ones.
     warms_up_by_shape: ClassVar[bool] = True
 

@@ -17,7 +17,7 @@ from accelrepro.worker.accelerators.base import Accelerator
 
 
 class Cpu(Accelerator):
-    name = device_type = "cpu"
+    name = "cpu"
     warms_up_by_shape = False
 
     def device_count(self) -> int:

@@ -8,7 +8,7 @@ from accelrepro.worker.accelerators.base import Accelerator
 
 
 class Cuda(Accelerator):
-    name = device_type = "cuda"
+    name = "cuda"
 
     def device_count(self) -> int:
         # AMD's and Hygon's builds of torch answer to `cuda` too.

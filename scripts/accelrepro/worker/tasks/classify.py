@@ -54,9 +54,7 @@ def run(job: Job) -> Result:
         "items": len(held_out),
         "first_epoch_s": first_epoch,
         "later_epoch_s": statistics.median(later_epochs) if later_epochs else None,
-        "trained_parameters": sum(
-            each.numel() for each in model.parameters() if each.requires_grad
-        ),
+        "trained_parameters": objective.trained_parameters(),
     }
     trained_on = {entry["sha256"] for entry in training.entries}
     overlap = sum(entry["sha256"] in trained_on for entry in held_out.entries)

@@ -25,7 +25,7 @@ def run(job: Job) -> Result:
         model = models.load_model(job, default_weights=settings.precision)
         tokenizer = models.load_tokenizer(job)
         items = read_json_lines(job.data / "questions.jsonl")
-        _check_fit(job, model, [queries_of(item, tokenizer) for item in items])
+        _check_fit(job, model, _queries(items, tokenizer))
 
     with arithmetic(job, model.dtype):
         with stopwatch.phase("warm_up"), models.observing(job, model):
@@ -53,7 +53,12 @@ def run(job: Job) -> Result:
     )
 
 
-def queries_of(item: Item, tokenizer: Any) -> list[Query]:
+def _queries(items: list[Item], tokenizer: Any) -> list[list[Query]]:
+    opening = opening_tokens(tokenizer)
+    return [_queries_of(item, tokenizer, opening) for item in items]
+
+
+def _queries_of(item: Item, tokenizer: Any, opening: list[int]) -> list[Query]:
     """Tokenise a prompt with each continuation, split where lm-evaluation-harness splits them."""
 
     def encode(text: str) -> list[int]:
@@ -62,7 +67,6 @@ def queries_of(item: Item, tokenizer: Any) -> list[Query]:
     # A space belongs to the word after it, so trailing white space moves to the continuation.
     prompt = item["prompt"].rstrip()
     context = encode(prompt)
-    opening = opening_tokens(tokenizer)
     queries = []
     for continuation in item["continuations"]:
         text = item["prompt"] + continuation
@@ -124,7 +128,7 @@ def _by_generating(job: Job, model: Any, tokenizer: Any, items: list[Item]) -> l
 
 
 def _choice_logprobs(job: Job, model: Any, tokenizer: Any, items: list[Item]) -> list[list[float]]:
-    queries = [query for item in items for query in queries_of(item, tokenizer)]
+    queries = [query for each in _queries(items, tokenizer) for query in each]
     scored = token_logprobs(
         model, queries, job.settings.batch_size, partial(job.progress, "sequences scored")
     )

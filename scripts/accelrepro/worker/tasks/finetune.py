@@ -37,8 +37,7 @@ def run(job: Job) -> Result:
     before = _answer(job, model, tokenizer, samples)
     result = train_next_token(job, objective)
     after = _answer(job, model, tokenizer, samples)
-    trained = sum(parameter.numel() for parameter in model.parameters() if parameter.requires_grad)
-    result.metrics["trained_parameters"] = trained
+    result.metrics["trained_parameters"] = objective.trained_parameters()
     result.samples["answers"] = len(samples)
     if job.rank == 0:
         with job.stopwatch.phase("saving"):

@@ -22,6 +22,9 @@ class Objective(ABC):
     training_size: int
     held_out_size: int
 
+    def trained_parameters(self) -> int:
+        return sum(each.numel() for each in self.model.parameters() if each.requires_grad)
+
     @abstractmethod
     def amounts(self, items: Sequence[int]) -> tuple[int, int]:
         """Return how many units these training items have, and how many targets."""
