@@ -7,7 +7,7 @@ from pathlib import Path
 
 from accelrepro.data.chats import read_chats, read_prompts
 from accelrepro.data.indexed import IGNORED, write_documents
-from accelrepro.data.prepare.source import Facts, Sources, load_tokenizer
+from accelrepro.data.prepare.source import Facts, Sources, keep_tokenizer
 from accelrepro.data.templates import ChatFormat
 from accelrepro.errors import UserError
 from accelrepro.files import sha256_of, write_json_lines
@@ -18,7 +18,7 @@ _SIGNED = 2**31  # a vocabulary size for which the index format takes negative l
 def prepare_chats(
     sources: Sources, folder: Path, template: str, system_prompt: str | None, max_length: int
 ) -> Facts:
-    data, tokenizer = sources["data"], load_tokenizer(sources)
+    data, tokenizer = sources["data"], keep_tokenizer(sources, folder)
     chat_format = ChatFormat(tokenizer, template, system_prompt)
     dropped: Counter[str] = Counter()
     shortened: Counter[str] = Counter()

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from accelrepro.data.selection import Selection
-from accelrepro.errors import UserError
+from accelrepro.data.vocabulary import load_tokenizer, tokenizer_path
 
 
 @dataclass(frozen=True)
@@ -20,15 +20,8 @@ Sources = Mapping[str, Source]
 Facts = dict[str, Any]
 
 
-def load_tokenizer(sources: Sources) -> Any:
-    # tokenizer.json alone is not the whole story: the worker's AutoTokenizer may amend it.
-    from transformers import AutoTokenizer
-
-    folder = sources["tokenizer"].files[0].parent
-    try:
-        tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
-    except (OSError, ValueError) as error:
-        raise UserError(f"{folder} has no tokenizer that transformers can load: {error}") from None
-    if not tokenizer("text", add_special_tokens=False)["input_ids"]:
-        raise UserError(f"{folder} has no tokenizer. Save one there with `save_pretrained`.")
+def keep_tokenizer(sources: Sources, folder: Path) -> Any:
+    """Return the tokenizer, having saved it where the worker looks for it."""
+    tokenizer = load_tokenizer(tokenizer_path(sources["tokenizer"].files))
+    tokenizer.save_pretrained(folder / "tokenizer")
     return tokenizer

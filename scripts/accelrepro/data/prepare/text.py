@@ -7,7 +7,7 @@ from pathlib import Path
 
 from accelrepro.data.corpus import read_documents, read_whole_text
 from accelrepro.data.indexed import write_documents
-from accelrepro.data.prepare.source import Facts, Sources, load_tokenizer
+from accelrepro.data.prepare.source import Facts, Sources, keep_tokenizer
 from accelrepro.errors import UserError
 from accelrepro.files import sha256_of, write_text
 
@@ -15,7 +15,7 @@ _DOCUMENTS_AT_ONCE = 1000
 
 
 def prepare_tokens(sources: Sources, folder: Path) -> Facts:
-    data, tokenizer = sources["data"], load_tokenizer(sources)
+    data, tokenizer = sources["data"], keep_tokenizer(sources, folder)
     dropped: Counter[str] = Counter()
     kept: Counter[str] = Counter()
 
