@@ -1,6 +1,8 @@
+import random
 import tracemalloc
 from collections import Counter
 
+import pyarrow.parquet
 import pytest
 
 from accelrepro.data.corpus import read_documents, read_whole_text
@@ -44,15 +46,37 @@ def test_where_and_columns(write):
     assert documents(path, **selection) == ["a", "c"]
 
 
-@pytest.mark.parametrize(("name", "line"), [("a.txt", "{}\n"), ("a.jsonl", '{{"text": "{}"}}\n')])
-def test_memory_does_not_grow_with_the_file(write, name, line):
-    path = write(name, line.format("word " * 1000) * 1000)
+@pytest.mark.parametrize(
+    ("name", "whole", "row", "between"),
+    [
+        ("a.txt", "%s", "%s", "\n"),
+        ("a.jsonl", "%s", '{"text": "%s"}', "\n"),
+        ("a.json", "[%s]", '{"text": "%s"}', ",\n"),
+        ("a.json", '{"RECORDS":[%s]}', '{"content":"%s"}', ","),
+    ],
+)
+def test_memory_does_not_grow_with_the_file(write, name, whole, row, between):
+    path = write(name, whole % between.join([row % ("word " * 1000)] * 1000))
     tracemalloc.start()
     count = sum(1 for _ in read_documents([path], Selection(), Counter()))
     peak_bytes = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert count == 1000
     assert peak_bytes < path.stat().st_size / 3
+
+
+def test_a_parquet_row_group_is_not_read_whole(tmp_path):
+    path, letters = tmp_path / "a.parquet", random.Random(0)
+    table = pyarrow.table({"text": [letters.randbytes(20_000).hex() for _ in range(1000)]})
+    pyarrow.parquet.write_table(table, path, write_batch_size=8)
+    before = pyarrow.total_allocated_bytes()
+    tracemalloc.start()
+    texts = read_documents([path], Selection(), Counter())
+    in_arrow = [pyarrow.total_allocated_bytes() - before for _ in texts]
+    in_python = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert len(in_arrow) == 1000
+    assert max(in_arrow) + in_python < table.nbytes / 2
 
 
 @pytest.mark.parametrize(

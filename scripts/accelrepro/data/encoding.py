@@ -8,11 +8,12 @@ import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import BinaryIO, cast
+from typing import BinaryIO, TextIO, cast
 
 from accelrepro.errors import UserError
 
 SAMPLE_BYTES = 1 << 18
+PIECE_CHARACTERS = 1 << 16
 # NUL marks a binary file; a surrogate stands for a byte that did not decode.
 NOT_TEXT = re.compile("[\0\ud800-\udfff]")
 SAVE_AS_UTF8 = "Check that the file is undamaged text, and save it as UTF-8."
@@ -39,17 +40,23 @@ def open_bytes(path: Path) -> Iterator[BinaryIO]:
 
 def read_lines(path: Path) -> Iterator[str]:
     """Yield a text file's lines one at a time, with their line ends and without a BOM."""
-    with open_bytes(path) as stream:
-        encoding = detect_encoding(stream.read(SAMPLE_BYTES))
-        stream.seek(0)
-        with io.TextIOWrapper(stream, encoding, errors="surrogateescape", newline="") as lines:
-            try:
-                for number, line in enumerate(lines, start=1):
-                    if NOT_TEXT.search(line):
-                        raise UserError(f"{path}, line {number}: not valid text. {SAVE_AS_UTF8}")
-                    yield line.removeprefix("\ufeff") if number == 1 else line
-            except UnicodeError:
-                raise UserError(f"{path}: not valid {encoding} text. {SAVE_AS_UTF8}") from None
+    with _open_text(path, newline="") as lines:
+        for number, line in enumerate(lines, start=1):
+            if NOT_TEXT.search(line):
+                raise _not_text_error(path, number)
+            yield line
+
+
+def read_pieces(path: Path) -> Iterator[str]:
+    """Yield a text file in pieces, however long its lines, with each line end as one LF."""
+    with _open_text(path, newline=None) as text:
+        number = 1
+        while piece := text.read(PIECE_CHARACTERS):
+            if fault := NOT_TEXT.search(piece):
+                yield piece[: fault.start()]  # a reader with a limit may need no more
+                raise _not_text_error(path, number + piece.count("\n", 0, fault.start()))
+            yield piece
+            number += piece.count("\n")
 
 
 def detect_encoding(sample: bytes) -> str:
@@ -61,6 +68,24 @@ def detect_encoding(sample: bytes) -> str:
     if as_utf8.count("\ufffd") <= len(as_utf8) / 4 or sample.startswith(codecs.BOM_UTF8):
         return "utf-8"
     return "gb18030" if _reads_as_chinese(sample) else "utf-8"
+
+
+@contextmanager
+def _open_text(path: Path, newline: str | None) -> Iterator[TextIO]:
+    with open_bytes(path) as stream:
+        encoding = detect_encoding(stream.read(SAMPLE_BYTES))
+        stream.seek(0)
+        with io.TextIOWrapper(stream, encoding, errors="surrogateescape", newline=newline) as text:
+            try:
+                if text.read(1) != "\ufeff":
+                    text.seek(0)
+                yield text
+            except UnicodeError:
+                raise UserError(f"{path}: not valid {encoding} text. {SAVE_AS_UTF8}") from None
+
+
+def _not_text_error(path: Path, line: int) -> UserError:
+    return UserError(f"{path}, line {line}: not valid text. {SAVE_AS_UTF8}")
 
 
 def _reads_as_chinese(sample: bytes) -> bool:

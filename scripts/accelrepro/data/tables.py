@@ -1,25 +1,30 @@
 """Every data format as a stream of rows. A new format is one function and one line in SUFFIXES."""
 
+import gzip
 import json
 import re
 import reprlib
 from collections.abc import Callable, Iterator
-from itertools import chain, dropwhile
+from itertools import chain
 from pathlib import Path
+from typing import Any
 
 from accelrepro.data.encoding import open_bytes, read_lines
+from accelrepro.data.json_arrays import JSON_SHAPES, not_json, read_array
 from accelrepro.data.rows import Row
 from accelrepro.data.sheets import Layout, read_csv, read_tsv, read_xlsx
 from accelrepro.errors import UserError
 
 NOT_DATA = re.compile(r"\.|~\$|readme[._-]|licen[cs]e\.", re.IGNORECASE)
-JSON_SHAPES = "Write one {object} a line, or one [array] of objects."
 
 # Numbers stay as they were written, since the choice 1.50 is not the choice 1.5.
 # NaN is how pandas and Python write a missing value.
 JSON = json.JSONDecoder(
     parse_int=str, parse_float=str, parse_constant=lambda word: None if word == "NaN" else word
 )
+
+PARQUET_BATCH_ROWS = 1024
+PARQUET_BATCH_BYTES = 1 << 20
 
 
 def read_txt(path: Path, layout: Layout) -> Iterator[Row]:
@@ -29,15 +34,11 @@ def read_txt(path: Path, layout: Layout) -> Iterator[Row]:
 
 def read_json(path: Path, layout: Layout) -> Iterator[Row]:
     """Read an array or JSON Lines. The content decides, since both go by either extension."""
-    lines = dropwhile(lambda item: not item[1].strip(), enumerate(read_lines(path), start=1))
-    start, first = next(lines, (1, ""))
-    if first.lstrip().startswith("["):
-        array = _parse_json(first + "".join(line for _, line in lines), path, start)
-        assert isinstance(array, list)
-        for number, record in enumerate(array, start=1):
+    if (records := read_array(path, JSON)) is not None:
+        for number, record in enumerate(records, start=1):
             yield _json_row(record, f"{path}, row {number}")
         return
-    for number, line in chain([(start, first)], lines):
+    for number, line in enumerate(read_lines(path), start=1):
         if line.strip():
             yield _json_row(_parse_json(line.rstrip(), path, number), f"{path}, line {number}")
 
@@ -48,7 +49,11 @@ def read_parquet(path: Path, layout: Layout) -> Iterator[Row]:
 
     with open_bytes(path) as stream:
         try:
-            batches = pyarrow.parquet.ParquetFile(stream).iter_batches(1024, use_threads=False)
+            # Unbuffered, a column of a row group is read at once. Gzip needs that: to step back
+            # to another column, it starts again from the top.
+            buffer_size = 0 if isinstance(stream, gzip.GzipFile) else PARQUET_BATCH_BYTES
+            file = pyarrow.parquet.ParquetFile(stream, buffer_size=buffer_size, pre_buffer=False)
+            batches = file.iter_batches(_rows_at_once(file.metadata), use_threads=False)
             records = chain.from_iterable(batch.to_pylist() for batch in batches)
             for number, record in enumerate(records, start=1):
                 yield Row(f"{path}, row {number}", record)
@@ -94,14 +99,20 @@ def read_rows(path: Path, layout: Layout) -> Iterator[Row]:
     yield from rows
 
 
-def _parse_json(text: str, path: Path, first_line: int) -> object:
+def _rows_at_once(metadata: Any) -> int:
+    """Fit Parquet's batches to the rows' size: a row may be a word or a book."""
+    groups = map(metadata.row_group, range(metadata.num_row_groups))
+    row_bytes = max((each.total_byte_size // max(each.num_rows, 1) for each in groups), default=0)
+    return int(min(PARQUET_BATCH_ROWS, 1 + PARQUET_BATCH_BYTES // max(row_bytes, 1)))
+
+
+def _parse_json(text: str, path: Path, line: int) -> object:
     try:
         return JSON.decode(text)
     except json.JSONDecodeError as error:
-        line, problem = first_line + error.lineno - 1, f"{error.msg}: column {error.colno}"
+        raise not_json(path, line, f"{error.msg}: column {error.colno}") from None
     except RecursionError:
-        line, problem = first_line, "nested too deeply"
-    raise UserError(f"{path}, line {line}: not valid JSON ({problem}). {JSON_SHAPES}")
+        raise not_json(path, line, "nested too deeply") from None
 
 
 def _json_row(record: object, place: str) -> Row:
