@@ -21,6 +21,12 @@ from accelrepro.worker.pangu.config import PanguConfig
 _CACHE = "cache" if "cache" in BaseModelOutputWithPast.__dataclass_fields__ else "past_key_values"
 
 
+def _residual_projection(inputs: int, outputs: int) -> Any:
+    projection: Any = nn.Linear(inputs, outputs)
+    projection.adds_to_residual = True  # `_init_weights` sees each layer without its name
+    return projection
+
+
 class PanguAttention(nn.Module):
     is_causal = True
     num_key_value_groups = 1
@@ -32,7 +38,7 @@ class PanguAttention(nn.Module):
         self.q_proj = nn.Linear(config.hidden_size, config.hidden_size)
         self.k_proj = nn.Linear(config.hidden_size, config.hidden_size)
         self.v_proj = nn.Linear(config.hidden_size, config.hidden_size)
-        self.o_proj = nn.Linear(config.hidden_size, config.hidden_size)
+        self.o_proj = _residual_projection(config.hidden_size, config.hidden_size)
 
     def forward(
         self,
@@ -73,7 +79,7 @@ class PanguMLP(nn.Module):
         super().__init__()
         assert config.intermediate_size is not None
         self.up_proj = nn.Linear(config.hidden_size, config.intermediate_size)
-        self.down_proj = nn.Linear(config.intermediate_size, config.hidden_size)
+        self.down_proj = _residual_projection(config.intermediate_size, config.hidden_size)
         self.act_fn = ACT2FN[config.hidden_act]
 
     def forward(self, hidden_states: torch.Tensor) -> Any:
@@ -114,12 +120,13 @@ class PanguPreTrainedModel(PreTrainedModel):
 
     @torch.no_grad()
     def _init_weights(self, module: nn.Module) -> None:
-        super()._init_weights(module)
-        if isinstance(module, PanguBlock):
+        if getattr(module, "adds_to_residual", False):
             # Each block adds to the residual twice; this keeps the sum's scale at any depth.
             std = self.config.initializer_range / math.sqrt(2 * self.config.num_hidden_layers)
-            for projection in (module.self_attn.o_proj, module.mlp.down_proj):
-                initialization.normal_(projection.weight, std=std)
+            initialization.normal_(module.weight, std=std)
+            initialization.zeros_(module.bias)
+        else:
+            super()._init_weights(module)
 
 
 class PanguModel(PanguPreTrainedModel):

@@ -63,7 +63,7 @@ class PanguTokenizer(PreTrainedTokenizer):
 
     def get_vocab(self) -> dict[str, int]:
         pieces = self._pieces.id_to_piece(list(range(self.vocab_size)))
-        return {piece: index for index, piece in enumerate(pieces)} | self.get_added_vocab()
+        return {**{piece: index for index, piece in enumerate(pieces)}, **self.get_added_vocab()}
 
     def convert_tokens_to_string(self, tokens: list[str]) -> str:
         return "".join(
@@ -87,7 +87,7 @@ class PanguTokenizer(PreTrainedTokenizer):
 
     def _convert_id_to_token(self, index: int) -> str:
         # A model's vocabulary may be padded beyond the tokenizer's.
-        return str(self._pieces.id_to_piece(index) if index < self.vocab_size else self.unk_token)
+        return str(self._pieces.id_to_piece(index)) if index < self.vocab_size else ""
 
     def _encode_plus(self, text: Any, return_offsets_mapping: bool = False, **kwargs: Any) -> Any:
         """Add the offsets, which transformers gives only for its Rust tokenizers."""
