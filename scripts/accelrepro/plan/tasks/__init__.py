@@ -3,6 +3,7 @@
 from accelrepro.plan.tasks import (
     classify,
     command,
+    convert,
     evaluate,
     finetune,
     generate,
@@ -17,5 +18,6 @@ TASKS = {
     "generate": generate.TASK,
     "evaluate": evaluate.TASK,
     "perplexity": perplexity.TASK,
+    "convert": convert.TASK,
     "command": command.TASK,
 }

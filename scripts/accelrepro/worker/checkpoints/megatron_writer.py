@@ -1,0 +1,98 @@
+"""Writes Megatron's legacy checkpoints, in the layout of ModelLink's converter."""
+
+import itertools
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from accelrepro.data.checkpoint_formats import MEGATRON_TRACKER, iteration_name
+from accelrepro.errors import UserError
+from accelrepro.files import replacing, write_text
+from accelrepro.partition import check_split
+from accelrepro.worker.checkpoints.lazy import Progress, Weights, own_copy
+from accelrepro.worker.checkpoints.megatron_args import args_of
+from accelrepro.worker.checkpoints.megatron_layout import (
+    EMBEDDING,
+    FINAL_NORM,
+    HEAD,
+    Slot,
+    is_derived,
+    layer_slots,
+    rank_name,
+)
+from accelrepro.worker.checkpoints.skeleton import Skeleton
+
+
+def write_megatron(
+    weights: Weights,
+    config: Any,
+    folder: Path,
+    tensor_parallel: int,
+    pipeline_parallel: int,
+    vocab_multiple: int = 1,
+    dtype: torch.dtype | None = None,
+    iteration: int = 1,
+    progress: Progress = lambda done, total: None,
+) -> None:
+    """Write a file for each rank, holding one in memory, then config.json and the tracker."""
+    check_split(config.to_dict(), tensor_parallel, pipeline_parallel, megatron=True)
+    skeleton = Skeleton(config)
+    weights = skeleton.checked(weights)
+    _check_names(weights, skeleton)
+    stored = dtype or weights[EMBEDDING.parts[0]].dtype
+    args = args_of(config, tensor_parallel, pipeline_parallel, vocab_multiple, stored)
+    common = {"args": args, "checkpoint_version": 3.0, "iteration": iteration}
+
+    places = list(itertools.product(range(pipeline_parallel), range(tensor_parallel)))
+    for done, (stage, rank) in enumerate(places):
+        progress(done, len(places))
+        place = folder / iteration_name(iteration) / rank_name(rank, stage, pipeline_parallel)
+        with replacing(place / "model_optim_rng.pt") as file:
+            torch.save(common | {"model": _shard(weights, config, args, stage, rank, dtype)}, file)
+    skeleton.config_to_save(stored).save_pretrained(folder)
+    write_text(folder / MEGATRON_TRACKER, str(iteration))
+
+
+def _shard(
+    weights: Weights, config: Any, args: Any, stage: int, rank: int, dtype: torch.dtype | None
+) -> dict[str, Any]:
+    ranks, stages = args.tensor_model_parallel_size, args.pipeline_model_parallel_size
+
+    def share(slot: Slot) -> torch.Tensor:
+        return own_copy(slot.share([weights[part] for part in slot.parts], rank, ranks), dtype)
+
+    def vocabulary(slot: Slot) -> dict[str, torch.Tensor]:
+        table = weights[slot.parts[0]]
+        # Padding repeats the last real row.
+        rows = torch.arange(args.padded_vocab_size).clamp(max=len(table) - 1).chunk(ranks)[rank]
+        return {"weight": table.detach()[rows].to("cpu", dtype or table.dtype)}
+
+    language: dict[str, Any] = {}
+    model = {"language_model": language}
+    if stage == 0:
+        language["embedding"] = {"word_embeddings": vocabulary(EMBEDDING)}
+    layers = config.num_hidden_layers // stages
+    language["encoder"] = {
+        f"layers.{layer}.{slot.name}": share(slot)
+        for layer in range(layers)
+        for slot in layer_slots(config, stage * layers + layer)
+    }
+    if stage == stages - 1:
+        language["encoder"][FINAL_NORM.name] = share(FINAL_NORM)
+        if not config.tie_word_embeddings:
+            language["output_layer"] = vocabulary(HEAD)
+        elif stages > 1:
+            model["word_embeddings_for_head"] = vocabulary(EMBEDDING)
+    return model
+
+
+def _check_names(weights: Weights, skeleton: Skeleton) -> None:
+    expected = skeleton.shapes.keys() - skeleton.tied.keys()
+    found = {name for name in weights if not is_derived(name)}
+    if HEAD.parts[0] not in skeleton.shapes or expected != found:
+        name = min(expected ^ found, default="a model without a head")
+        raise UserError(
+            "Megatron's format takes a causal language model as transformers names it, and "
+            f"{name} does not fit that. Load the model and save it with `save_pretrained` first."
+        )
