@@ -80,8 +80,8 @@ def train_tokenizer(path: Path) -> Path:
 def prepare(corpus: str, tokenizer: str, workers: str) -> None:
     """Run the real preparer, and print its facts with the time that it took."""
     sys.path.insert(0, str(SCRIPTS))
-    from accelrepro.data.prepare import prepare_tokens
     from accelrepro.data.prepare.source import Source
+    from accelrepro.data.prepare.text import prepare_tokens
     from accelrepro.data.selection import Selection
     from accelrepro.data.vocabulary import load_tokenizer, tokenizer_files
 

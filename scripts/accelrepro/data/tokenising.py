@@ -52,7 +52,6 @@ class Encoder:
         return Block(np.fromiter(chain(*kept), np.int32), lengths), len(texts) - len(kept)
 
     def _encode(self, text: str) -> list[int]:
-        tokens: list[int]
         if self._is_rust:
             self._tokenizer.encode_special_tokens = self._splits_special_tokens  # is not pickled
             # This one works out no offsets, and a batch of one keeps it to one core.
@@ -61,7 +60,7 @@ class Encoder:
             tokens = self._tokenizer(text, verbose=False)["input_ids"]
         if self._end_token is not None and tokens[-1:] != [self._end_token]:
             tokens.append(self._end_token)
-        return tokens
+        return list(tokens)
 
 
 def tokenise(

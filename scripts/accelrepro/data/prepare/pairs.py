@@ -59,7 +59,7 @@ def _open_pairs(data: Source) -> list[Pair]:
 
 
 def _has_more_than(pair: Pair, limit: int) -> bool:
-    return sum(np.count_nonzero(lengths) for lengths in pair.document_lengths()) > limit
+    return sum(int(np.count_nonzero(each)) for each in pair.document_lengths()) > limit
 
 
 def _checked_blocks(
