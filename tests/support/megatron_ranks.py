@@ -5,6 +5,7 @@ Beside each it leaves its logits, and what Megatron itself would save, in both o
 
 import argparse
 import contextlib
+import multiprocessing
 import os
 import sys
 from pathlib import Path
@@ -13,6 +14,7 @@ from types import SimpleNamespace
 import torch
 import torch.distributed as dist
 from megatron.core import dist_checkpointing, parallel_state, tensor_parallel
+from megatron.core.dist_checkpointing.strategies import filesystem_async
 from megatron.core.enums import ModelType
 from megatron.core.models.gpt import GPTModel
 from megatron.core.models.gpt.gpt_layer_specs import get_gpt_layer_local_spec
@@ -117,6 +119,8 @@ if __name__ == "__main__":
     torch.cuda.synchronize = lambda: None
     torch.Tensor.cuda = lambda tensor: tensor
     tensor_parallel.get_cuda_rng_tracker = lambda: SimpleNamespace(fork=contextlib.nullcontext)
+    # Its own queue would spawn a process that imports everything again.
+    filesystem_async._results_queue = multiprocessing.get_context("fork").Manager().Queue()
     dist.init_process_group("gloo", (folder / "store").as_uri(), rank=rank, world_size=2)
     for case in sorted(path.parent for path in folder.glob("*/ours")):
         check(case, torch.load(folder / "tokens.pt"), rank)

@@ -4,6 +4,7 @@ import json
 import re
 from pathlib import Path
 
+import numpy as np
 import peft
 import pytest
 import safetensors.torch
@@ -16,6 +17,7 @@ from accelrepro.partition import check_split
 from accelrepro.plan.tasks.convert import ConvertSettings
 from accelrepro.worker.checkpoints import largest_error, megatron_writer, open_weights, write_hf
 from accelrepro.worker.checkpoints.lazy import TorchFile
+from accelrepro.worker.pangu.config import PanguConfig
 from support.checkpoints import assert_loads_as, tiny_model
 
 
@@ -120,8 +122,9 @@ def test_a_config_that_does_not_match(convert, llama, changes, reason):
 def test_sharded_bin_files_of_any_architecture(tmp_path, architecture, zipped):
     model = tiny_model(architecture)
     stored = safetensors.torch.load_file(saved(model, tmp_path / "a") / "model.safetensors")
-    # As in the original GPT-2 files.
+    # As in older files: no prefix, and a buffer that is no longer saved.
     stored = {name.removeprefix("transformer."): tensor for name, tensor in stored.items()}
+    stored["h.0.attn.masked_bias"] = torch.tensor(-torch.inf)
     places = {name: f"pytorch_model-{number % 2}.bin" for number, name in enumerate(stored)}
     for file in set(places.values()):
         part = {name: stored[name] for name in stored if places[name] == file}
@@ -136,6 +139,29 @@ def test_sharded_bin_files_of_any_architecture(tmp_path, architecture, zipped):
 def test_a_model_that_is_no_language_model(convert, resnet):
     expected = safetensors.torch.load_file(resnet / "model.safetensors")
     torch.testing.assert_close(convert(resnet).weights, expected, rtol=0, atol=0)
+
+
+def test_pangu_from_mindspores_arrays(tmp_path):
+    tables = ("word_embedding", "position_embedding", "top_query_embedding")
+    blocks = ("blocks.0", "top_query_layer")
+    layers = [f"attention.{name}" for name in ("dense1", "dense2", "dense3", "projection")]
+    layers += ["output.mapping", "output.projection"]
+    matrices = [f"{table}.embedding_table" for table in tables]
+    matrices += [f"{block}.{layer}.weight" for block in blocks for layer in layers]
+    norms = ["layernorm", *(f"{block}.layernorm{n}" for block in blocks for n in (1, 2))]
+    vectors = [f"{norm}.{kind}" for norm in norms for kind in ("gamma", "beta")]
+    vectors += [f"{block}.{layer}.bias" for block in blocks for layer in layers]
+    shapes = dict.fromkeys(matrices, (8, 8)) | dict.fromkeys(vectors, 8)
+    random = np.random.default_rng(0)
+    arrays = {f"backbone.{name}": random.random(shape, "f") for name, shape in shapes.items()}
+    np.savez(tmp_path / "weights.npz", **arrays)
+    sizes = ("vocab_size", "hidden_size", "intermediate_size", "max_position_embeddings")
+    config = PanguConfig(**dict.fromkeys(sizes, 8), num_hidden_layers=2, num_attention_heads=2)
+    write_hf(open_weights(tmp_path, config), config, tmp_path / "hf")
+    model = transformers.AutoModelForCausalLM.from_pretrained(tmp_path / "hf")
+    head = model.get_output_embeddings().weight.detach()
+    np.testing.assert_array_equal(head, arrays["backbone.word_embedding.embedding_table"])
+    assert largest_error(model.state_dict(), tmp_path, config) == 0
 
 
 def test_missing_and_cut_shards(convert, tmp_path):
@@ -158,7 +184,7 @@ def test_pages_that_were_read_do_not_stay_resident(tmp_path):
         maps = Path("/proc/self/smaps").read_text() if index % 8 == 7 else ""
         resident = re.findall(r"64-mib\.pt\n.*?Rss: +(\d+)", maps, re.DOTALL)
         peak_kib = max(peak_kib, sum(map(int, resident)))
-    assert 0 < peak_kib < 24 * 2**10
+    assert 0 < peak_kib < 32 * 2**10
 
 
 SMOL = {"model_type": "llama", "num_attention_heads": 9, "num_key_value_heads": 3}

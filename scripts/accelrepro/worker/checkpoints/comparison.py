@@ -8,12 +8,11 @@ from typing import Any
 import torch
 
 from accelrepro.worker.checkpoints.lazy import Weights
-from accelrepro.worker.checkpoints.megatron_layout import is_derived
 from accelrepro.worker.checkpoints.readers import open_weights
 from accelrepro.worker.checkpoints.skeleton import Skeleton
 from accelrepro.worker.protocol import Failed
 
-_BLOCK = 2**18  # numbers at a time, so that no tensor is ever whole in double precision
+_BLOCK = 2**20  # numbers at a time, so that no tensor is ever whole in double precision
 
 
 @dataclass
@@ -33,11 +32,10 @@ def compare(
 ) -> Comparison:
     skeleton = Skeleton(config)
     source, written = skeleton.checked(source), skeleton.checked(written)
-    for name in source.keys() ^ written.keys():
-        if not is_derived(name):
-            raise Failed(f"{name} is in only one of the source and the converted files.")
+    if unpaired := source.keys() ^ written.keys():
+        raise Failed(f"{min(unpaired)} is in only one of the source and the converted files.")
     comparison = Comparison(skeleton.parameters)
-    for name in filter(written.__contains__, source):
+    for name in source:
         before, after = source[name].detach(), written[name]
         if before.shape != after.shape:
             raise Failed(f"{name} has another shape in the converted files.")
@@ -45,17 +43,22 @@ def compare(
         blocks = (tensor.flatten().split(_BLOCK) for tensor in (before, after))
         for old, new in zip(*blocks, strict=True):
             old = old.cpu()
-            comparison.max_abs_error = max(comparison.max_abs_error, _error(name, old, new))
-            if not torch.equal(old.to(cast), new):
+            if not len(old):
+                continue
+            _check_finite(name, old, new)
+            exact = torch.equal(old.to(cast), new)
+            if not exact:
                 comparison.altered = comparison.altered or name
+            if not exact or cast != old.dtype:
+                error = (old.double() - new.double()).abs_().max().item()
+                comparison.max_abs_error = max(comparison.max_abs_error, error)
         comparison.tensors += 1
     return comparison
 
 
-def _error(name: str, old: torch.Tensor, new: torch.Tensor) -> float:
-    error = (old.double() - new.double()).abs().max().item() if len(old) else 0.0
-    if math.isfinite(error):
-        return error
+def _check_finite(name: str, old: torch.Tensor, new: torch.Tensor) -> None:
+    if all(math.isfinite(bound) for bound in new.aminmax()):
+        return
     if not old.isfinite().all():
         raise Failed(f"{name} is NaN or infinite in the source. Use an earlier checkpoint.")
     raise Failed(f"{name} does not fit in {new.dtype}. Use a wider `weights_precision`.")

@@ -2,6 +2,8 @@
 
 import zipfile
 from collections.abc import Callable, Iterator, Mapping
+from functools import reduce
+from operator import getitem
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +16,7 @@ Read = Callable[[], torch.Tensor]
 Progress = Callable[[int, int], None]
 
 _REMAPPINGS = 32
-_NEGLIGIBLE_BYTES = 8 * 2**20
+_NEGLIGIBLE_BYTES = 16 * 2**20
 
 
 class LazyWeights(Weights):
@@ -57,16 +59,11 @@ class TorchFile:
 
     def read(self, *keys: Any) -> torch.Tensor:
         """Return the tensor at the end of a path of keys, of which the last may be a slice."""
-        tensor = self.contents
-        for key in keys:
-            tensor = tensor[key]
+        tensor: torch.Tensor = reduce(getitem, keys, self.contents)
         self._bytes_read += tensor.nbytes
         if self._bytes_read > self._most_bytes:
-            self.release()
-        return torch.Tensor.detach(tensor)
-
-    def release(self) -> None:
-        self._contents = None
+            self._contents = None
+        return tensor.detach()
 
 
 def tensors_in(tree: Any, *keys: Any) -> dict[str, tuple[Any, ...]]:

@@ -22,7 +22,7 @@ class Slot:
     groups: int | None = None
 
     def share(self, parts: Sequence[torch.Tensor], rank: int, ranks: int) -> torch.Tensor:
-        if self.axis is COPIED:
+        if self.axis is None:
             return parts[0]
         slices = [part.chunk(ranks, self.axis)[rank] for part in parts]
         if len(slices) == 1:

@@ -17,7 +17,6 @@ from accelrepro.worker.checkpoints.megatron_layout import (
     FINAL_NORM,
     HEAD,
     Slot,
-    is_derived,
     layer_slots,
     rank_name,
 )
@@ -88,11 +87,9 @@ def _shard(
 
 
 def _check_names(weights: Weights, skeleton: Skeleton) -> None:
-    expected = skeleton.shapes.keys() - skeleton.tied.keys()
-    found = {name for name in weights if not is_derived(name)}
-    if HEAD.parts[0] not in skeleton.shapes or expected != found:
-        name = min(expected ^ found, default="a model without a head")
+    expected = {*skeleton.shapes, *HEAD.parts} - skeleton.tied.keys()
+    if odd := expected ^ weights.keys():
         raise UserError(
-            "Megatron's format takes a causal language model as transformers names it, and "
-            f"{name} does not fit that. Load the model and save it with `save_pretrained` first."
+            "Megatron's format takes a causal language model as transformers names it, and this "
+            f"one differs at {min(odd)}. Load it as one, and save it with `save_pretrained` first."
         )

@@ -16,8 +16,9 @@ from accelrepro.worker.checkpoints.lazy import LazyWeights, Read, Weights, same
 MEND_CONFIG = "Use the config.json that belongs to these weights."
 
 _WRAPPERS = re.compile(r"\b(_orig_mod|_checkpoint_wrapped_module|_fsdp_wrapped_module)\.")
-# `attn.bias` and `attention.bias` are the causal masks that older versions saved.
-_OF_A_LAYER = re.compile(r"\.\d+\..*\b(weight|(?<!attn\.)(?<!attention\.)bias)$")
+_OF_A_LAYER = re.compile(r"\.\d+\..*\b(weight|bias)$")
+# Causal masks and rotary frequencies, which older versions saved and newer ones compute.
+_STALE = re.compile(r"\.(attn\.bias|attention\.bias|masked_bias|inv_freq)$")
 
 
 class Skeleton:
@@ -40,9 +41,12 @@ class Skeleton:
         return config
 
     def checked(self, weights: Weights) -> Weights:
-        """Return the weights less their tied copies. Names are checked now, shapes when read."""
+        """Return the weights worth saving. Names are checked now, and shapes when read."""
         stored = {self._plain(name): name for name in weights}
         shapes = self._shapes_as_spelled_in(stored)
+        stored = {
+            key: name for key, name in stored.items() if key in shapes or not _STALE.search(key)
+        }
         if lacking := self._lacking(shapes, stored):
             raise UserError(
                 f"The checkpoint lacks {len(lacking)} of the model's weights, such as "
@@ -120,7 +124,7 @@ class Skeleton:
         ]
 
     def _extra(self, expected: Collection[str], stored: Collection[str]) -> list[str]:
-        """Another task's head, or an old buffer, is harmless. More layers or biases are not."""
+        """Another task's head is harmless. More layers or biases are not."""
         ignored = self._model._keys_to_ignore_on_load_unexpected or ()
         return [
             name

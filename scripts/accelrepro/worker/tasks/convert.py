@@ -81,8 +81,7 @@ def _source(job: Job, config: Any, dtype: torch.dtype | None) -> Weights:
     elif job.model["adapters"]:
         model = models.load_in_fp32(job)
     else:
-        folder = Path(job.model.get("weights") or job.model["folder"])
-        return checkpoints.open_weights(folder, config)
+        return checkpoints.open_weights(Path(job.model["weights"]), config)
     return dict(model.state_dict())
 
 
