@@ -1,0 +1,20 @@
+"""Tests of real platforms skip where a tool is lacking, unless they are required, as in CI."""
+
+import os
+import shutil
+
+import pytest
+
+
+def need(*tools, root=False):
+    lacking = [tool for tool in tools if not shutil.which(tool)]
+    if root and os.geteuid() != 0:
+        lacking.append("root")
+    if lacking:
+        give_up(f"needs {', '.join(lacking)}")
+
+
+def give_up(reason):
+    if os.environ.get("ACCELREPRO_TEST_PLATFORMS") == "required":
+        pytest.fail(f"{reason}, and ACCELREPRO_TEST_PLATFORMS=required", pytrace=False)
+    pytest.skip(reason)
