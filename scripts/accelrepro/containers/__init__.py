@@ -1,0 +1,1 @@
+"""Images, and the worker's processes inside them. Nothing here imports torch."""
