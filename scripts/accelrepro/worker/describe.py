@@ -3,27 +3,30 @@
 import json
 import platform
 import sys
-from importlib import metadata
 from typing import Any
 
 from accelrepro.cores import usable_cores
-from accelrepro.worker.accelerators import find_accelerator
+from accelrepro.worker.accelerators import ACCELERATORS, find_accelerator
 from accelrepro.worker.accelerators.base import Accelerator
 from accelrepro.worker.accelerators.cpu import Cpu
+from accelrepro.worker.accelerators.software import version_of
 from accelrepro.worker.protocol import Unsupported
 
 _PACKAGES = (
     "torch", "transformers", "tokenizers", "accelerate", "peft", "bitsandbytes", "flash-attn",
-    "safetensors", "numpy", "pillow",
+    "deepspeed", "safetensors", "numpy", "pillow", "jieba", "sentencepiece",
 )  # fmt: skip
 
 
 def hardware(accelerator: Accelerator) -> dict[str, Any]:
+    memory = accelerator.memory_bytes()
     return {
         "accelerator": accelerator.name,
+        "vendor": accelerator.vendor,
+        "device_type": accelerator.device_type,
         "device": accelerator.device_name(),
         "devices": accelerator.device_count(),
-        "device_memory_mib": accelerator.memory_bytes() >> 20,
+        "device_memory_mib": None if memory is None else memory >> 20,
         "runtime": accelerator.runtime(),
         "cpu": Cpu().device_name(),
         "cores": usable_cores(),
@@ -33,11 +36,9 @@ def hardware(accelerator: Accelerator) -> dict[str, Any]:
 
 
 def packages() -> dict[str, str]:
-    versions = {"python": platform.python_version()}
-    for name in _PACKAGES:
-        for distribution in metadata.distributions(name=name):
-            versions.setdefault(name, distribution.version)
-    return versions
+    names = [*_PACKAGES, *(name for each in ACCELERATORS for name in each.packages)]
+    installed = {name: version for name in names if (version := version_of(name))}
+    return {"python": platform.python_version(), **installed}
 
 
 if __name__ == "__main__":

@@ -1,18 +1,18 @@
 """Decides in a second whether the device can really do what the settings ask."""
 
-import importlib.util
 import math
 import time
+from collections.abc import Iterator
 
 import torch
 
+from accelrepro.worker.accelerators.software import torch_release
 from accelrepro.worker.job import Job
 from accelrepro.worker.precision import DTYPES
 from accelrepro.worker.protocol import Unsupported
 
 # Native half precision is about as fast as fp32, or faster; emulation is 8 to 300 times slower.
 _EMULATED_IF_SLOWER_BY = 4
-_THEN_RETRY = "and run again with `--config retry=unsupported`"
 
 
 def probe(job: Job) -> None:
@@ -22,12 +22,8 @@ def probe(job: Job) -> None:
         raise Unsupported(
             f"It needs {devices} devices, and this machine has {job.accelerator.device_count()}."
         )
-    if getattr(settings, "quantization", "none") != "none":
-        _require("bitsandbytes", "bitsandbytes")
-    if getattr(settings, "attention", None) == "flash_attention_2":
-        if job.device.type == "cpu":
-            raise Unsupported("FlashAttention-2 has no kernel for a CPU.")
-        _require("flash_attn", "flash-attn")
+    if obstacle := next(filter(None, _obstacles(job)), None):
+        raise Unsupported(obstacle)
     if settings.precision != "fp32":
         emulation = _emulation(job, settings.precision)
         job.observed["emulated"] = emulation is not None
@@ -35,9 +31,24 @@ def probe(job: Job) -> None:
             raise Unsupported(emulation)
 
 
-def _require(module: str, package: str) -> None:
-    if importlib.util.find_spec(module) is None:
-        raise Unsupported(f"{package} is not installed. Install it, {_THEN_RETRY}.")
+def _obstacles(job: Job) -> Iterator[str | None]:
+    """Ask of each feature that the settings use what stands in its way. Tasks differ in settings."""
+    accelerator, settings = job.accelerator, vars(job.settings)
+    strategy = settings.get("strategy", "ddp")
+    if strategy.startswith("zero"):
+        yield accelerator.why_no_deepspeed()
+    # The sharding engines want a group, even of one.
+    if settings.get("processes", 1) * settings.get("nodes", 1) > 1 or strategy != "ddp":
+        yield accelerator.why_no_collectives()
+    if settings.get("pipeline_parallel", 1) > 1 and torch_release() < (2, 7):
+        yield (
+            f"`pipeline_parallel` needs torch 2.7 or later, and this is {torch.__version__}. "
+            "Upgrade it, or use `tensor_parallel`."
+        )
+    if settings.get("quantization", "none") != "none":
+        yield accelerator.why_no_quantization()
+    if settings.get("attention") == "flash_attention_2":
+        yield accelerator.why_no_flash_attention()
 
 
 def _emulation(job: Job, precision: str) -> str | None:

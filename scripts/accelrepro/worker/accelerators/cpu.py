@@ -9,19 +9,30 @@ import sys
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-
-import torch
+from typing import TYPE_CHECKING
 
 from accelrepro.cores import usable_cores
-from accelrepro.worker.accelerators.base import Accelerator
+from accelrepro.worker.accelerators.base import Accelerator, Survey
+
+if TYPE_CHECKING:
+    import torch
 
 
 class Cpu(Accelerator):
     name = "cpu"
+    title = "CPU"
+    device_type = "cpu"
+    backend = "gloo"
     warms_up_by_shape = False
 
-    def device_count(self) -> int:
+    def count_without_torch(self) -> int:
         return 1
+
+    def name_without_torch(self) -> str:
+        return self.device_name()
+
+    def survey(self) -> Survey:
+        return Survey(1)
 
     def max_processes(self) -> int:
         return usable_cores()
@@ -34,12 +45,16 @@ class Cpu(Accelerator):
         return named[1].strip() if named else platform.machine()
 
     def runtime(self) -> str:
+        import torch
+
         return f"{torch.backends.cpu.get_cpu_capability()} kernels"
 
     def memory_bytes(self) -> int:
         return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
 
-    def claim(self, index: int) -> torch.device:
+    def claim(self, index: int) -> "torch.device":
+        import torch
+
         return torch.device("cpu")
 
     def synchronize(self) -> None:
@@ -57,6 +72,9 @@ class Cpu(Accelerator):
 
     def watch_other_process(self) -> Callable[[int], int | None]:
         return lambda pid: max(filter(None, map(_peak_resident, _family(pid))), default=None)
+
+    def why_no_flash_attention(self) -> str:
+        return "FlashAttention-2 has no kernel for a CPU. Use `attention: sdpa`."
 
 
 def _peak_resident(pid: int) -> int | None:

@@ -1,64 +1,85 @@
 """NVIDIA GPUs."""
 
-from collections.abc import Callable
+import subprocess
+from pathlib import Path
 
-import torch
+from accelrepro.worker.accelerators.card import Card, wrong_build
+from accelrepro.worker.accelerators.host import chosen
+from accelrepro.worker.accelerators.software import why_missing
 
-from accelrepro.worker.accelerators.base import Accelerator
+_VISIBLE = "CUDA_VISIBLE_DEVICES"
+_AMPERE = (8, 0)
 
 
-class Cuda(Accelerator):
+class Cuda(Card):
     name = "cuda"
+    title = "NVIDIA GPU"
+    vendor = "NVIDIA"
+    device_type = "cuda"
+    backend = "nccl"
+    visible_devices = (_VISIBLE,)
+    packages = ("triton",)
 
-    def device_count(self) -> int:
-        # AMD's and Hygon's builds of torch answer to `cuda` too.
-        return (
-            torch.cuda.device_count() if torch.cuda.is_available() and not torch.version.hip else 0
-        )
+    def card_nodes(self) -> list[Path]:
+        if self.host.existing("/usr/lib/wsl/lib/libcuda.so.1"):  # WSL has one node for all
+            return self.host.existing("/dev/dxg") * max(len(_listed()), 1)
+        return self.host.nodes("nvidia")
 
-    def device_name(self) -> str:
-        return torch.cuda.get_device_name()
+    def name_without_torch(self) -> str | None:
+        names = _listed()
+        return next(filter(None, map(names.get, self._identities(list(names)))), None)
+
+    def docker_flags(self) -> list[str]:
+        cards = self._identities(list(_listed()))
+        # The container numbers its cards from 0, while a UUID means the same on both sides.
+        inside = [str(place) if card.isdecimal() else card for place, card in enumerate(cards)]
+        return [
+            *(["--gpus", f'"device={",".join(cards)}"'] if cards else []),  # Docker reads it as CSV
+            *self._docker_flags([], {_VISIBLE: ",".join(inside)}),
+            *("--ulimit", "memlock=-1", "--ulimit", "stack=67108864"),
+        ]
+
+    def apptainer_flags(self) -> list[str]:
+        return ["--nv", *super().apptainer_flags()]
+
+    def load_software(self) -> None:
+        import torch
+
+        if not torch.version.cuda or torch.version.hip:
+            raise wrong_build("CUDA")
 
     def runtime(self) -> str:
+        import torch
+
         return f"CUDA {torch.version.cuda}"
 
-    def memory_bytes(self) -> int:
-        return int(torch.cuda.get_device_properties(torch.cuda.current_device()).total_memory)
-
-    def claim(self, index: int) -> torch.device:
-        torch.cuda.set_device(index)
-        return torch.device("cuda", index)
-
-    def synchronize(self) -> None:
-        for index in self._in_use():
-            torch.cuda.synchronize(index)
-
-    def reset_peak_memory(self) -> None:
-        for index in self._in_use():
-            torch.cuda.reset_peak_memory_stats(index)
-
-    def peak_memory_bytes(self) -> int:
-        return max(torch.cuda.max_memory_allocated(index) for index in self._in_use())
-
-    def watch_other_process(self) -> Callable[[int], int | None]:
-        # A container hides which process holds what, so watch the free memory fall instead.
-        free_before, _ = torch.cuda.mem_get_info()
-        return lambda pid: free_before - torch.cuda.mem_get_info()[0]
-
-    def memory_now_mib(self) -> dict[str, float | None]:
-        return {
-            "allocated_memory_mib": max(map(torch.cuda.memory_allocated, self._in_use())) / 2**20,
-            "reserved_memory_mib": max(map(torch.cuda.memory_reserved, self._in_use())) / 2**20,
-        }
-
     def allow_tf32(self, allowed: bool) -> bool:
+        import torch
+
         torch.backends.cudnn.allow_tf32 = allowed
-        return allowed and torch.cuda.get_device_capability() >= (8, 0)
+        return allowed and self.module.get_device_capability() >= _AMPERE
 
     def lacks_precision(self, precision: str) -> bool:
-        return precision == "bf16" and not torch.cuda.is_bf16_supported(including_emulation=False)
+        return precision == "bf16" and not self.module.is_bf16_supported(including_emulation=False)
 
-    def _in_use(self) -> set[int]:
-        # A model may be spread over several; touching any other would open a context on it.
-        holding = (i for i in range(torch.cuda.device_count()) if torch.cuda.memory_reserved(i))
-        return {torch.cuda.current_device(), *holding}
+    def why_no_flash_attention(self) -> str | None:
+        if self.module.get_device_capability() < _AMPERE:
+            return "FlashAttention-2 needs an Ampere GPU or a later one. Use `attention: sdpa`."
+        return why_missing("flash_attn", "flash-attn")
+
+    def _identities(self, uuids: list[str]) -> list[str]:
+        """Name the visible cards as Docker's daemon knows them, outside any job's cgroup."""
+        cards = uuids or [node.name.removeprefix("nvidia") for node in self.host.nodes("nvidia")]
+        entries = chosen(_VISIBLE, len(cards))
+        return [cards[int(entry)] if entry.isdecimal() else entry for entry in entries]
+
+
+def _listed() -> dict[str, str]:
+    """Return the name of each card that this process may open, by its UUID."""
+    command = ["nvidia-smi", "--query-gpu=uuid,name", "--format=csv,noheader"]
+    try:
+        listing = subprocess.run(command, capture_output=True, text=True, check=True, timeout=60)
+    except (OSError, subprocess.SubprocessError):
+        return {}
+    rows = (line.partition(", ") for line in listing.stdout.splitlines())
+    return {uuid: name for uuid, _, name in rows if uuid.startswith("GPU-")}
