@@ -1,0 +1,133 @@
+"""Installs the worker's packages in an image, and fails if that disturbed the vendor's own.
+
+It runs in the base image, so it keeps to Python 3.10 and its standard library. pip's settings
+come from the build's secrets, and packages also from envs/wheels/ if the build's context has it.
+"""
+
+import argparse
+import importlib
+import importlib.metadata
+import os
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+from fnmatch import fnmatch
+from pathlib import Path
+
+ENVS = Path(__file__).resolve().parent.parent / "envs"
+SECRETS = Path("/run/secrets")
+# Built by the vendor, or against one exact build of torch.
+VENDORS = ("torch", "torch?*", "*triton*", "numpy", "deepspeed", "bitsandbytes", "flash-attn*")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("recipe")
+    parser.add_argument("--keep", nargs="+", default=[], help="what else the base must have")
+    parser.add_argument("--cpu-torch", action="store_true", help="install torch if there is none")
+    options = parser.parse_args()
+    requirements = ENVS / f"{options.recipe}.in"
+    pins = read_pins(ENVS / f"{options.recipe}.lock.txt")
+
+    set_up_pip()
+    if options.cpu_torch and "torch" not in installed():
+        install_cpu_torch(dict(read_pins(requirements))["torch"])
+    before = installed()
+    if lacking := [name for name in ("torch", *options.keep) if name not in before]:
+        sys.exit(
+            f"The base image has no {' or '.join(lacking)} for {sys.executable}. "
+            "Set `base_image` to one of the vendor's PyTorch images."
+        )
+    patterns = (*VENDORS, *options.keep)
+    kept = {name: before[name] for name in before if any(fnmatch(name, p) for p in patterns)}
+
+    constraints = [f"{name}=={version}" for name, (version, _) in kept.items()]
+    constraints += [pin for name, pin in pins if name not in kept]
+    install(requirements, constraints)
+    require_unchanged(kept)
+    if not shutil.which("python"):
+        # Not a link, through which a virtual environment would not know itself.
+        wrapper = Path("/usr/local/bin/python")
+        wrapper.write_text(f'#!/bin/sh\nexec "{sys.executable}" "$@"\n')
+        wrapper.chmod(0o755)
+
+
+def read_pins(file: Path) -> list[tuple[str, str]]:
+    lines = [line for line in file.read_text().splitlines() if line[:1].isalnum()]
+    return [(canonical(line.partition("==")[0]), line) for line in lines]
+
+
+def canonical(name: str) -> str:
+    return re.sub(r"[-_.]+", "-", name).lower()
+
+
+def installed() -> dict[str, tuple[str, str | None]]:
+    """Return each package's version and list of files, which tells its builds apart."""
+    importlib.invalidate_caches()
+    # Reversed, so that of two copies the one that Python imports is the one that counts.
+    return {
+        canonical(each.metadata["Name"]): (each.version, each.read_text("RECORD"))
+        for each in reversed(list(importlib.metadata.distributions()))
+        if each.metadata["Name"]
+    }
+
+
+def set_up_pip() -> None:
+    os.environ.update(
+        PIP_BREAK_SYSTEM_PACKAGES="1",  # the image's Python is there for nothing else
+        PIP_DISABLE_PIP_VERSION_CHECK="1",
+        PIP_NO_CACHE_DIR="1",
+        PIP_ROOT_USER_ACTION="ignore",
+        TORCH_DEVICE_BACKEND_AUTOLOAD="0",  # a build has no driver
+    )
+    if (SECRETS / "pip.conf").exists():
+        os.environ["PIP_CONFIG_FILE"] = str(SECRETS / "pip.conf")
+    if (SECRETS / "cert").exists():
+        os.environ["PIP_CERT"] = os.environ["SSL_CERT_FILE"] = str(SECRETS / "cert")
+
+
+def pip_install(*arguments: str) -> bool:
+    wheels = [f"--find-links={ENVS / 'wheels'}"] if (ENVS / "wheels").is_dir() else []
+    command = [sys.executable, "-m", "pip", "install", "--progress-bar=off", *wheels, *arguments]
+    return subprocess.run(command).returncode == 0
+
+
+def install_cpu_torch(pin: str) -> None:
+    """Never take plain `torch`, which on Linux brings gigabytes of CUDA."""
+    requirement = f"{pin}+cpu"
+    if pip_install("--no-deps", requirement):
+        return
+    print(f"pip is offered no {requirement}. Asking PyTorch's own index, through uv.", flush=True)
+    with tempfile.TemporaryDirectory() as folder:
+        uv = [f"{folder}/bin/uv", "pip", "install", "--no-cache", f"--python={sys.executable}"]
+        uv += ["--torch-backend=cpu", "--no-deps", requirement]
+        if not pip_install(f"--target={folder}", "uv") or subprocess.run(uv).returncode:
+            sys.exit(
+                f"{requirement} for Python {sys.version.split()[0]} is not to be had. "
+                "Put its wheel in a folder, and set PIP_FIND_LINKS to that."
+            )
+
+
+def install(requirements: Path, constraints: list[str]) -> None:
+    with tempfile.NamedTemporaryFile("w", suffix=".txt") as file:
+        print(*constraints, sep="\n", file=file, flush=True)
+        if not pip_install(f"--requirement={requirements}", f"--constraint={file.name}"):
+            sys.exit(
+                "pip could not install the worker's packages beside the base image's own, which "
+                "are never replaced. If those are too old, set `base_image` to a newer image."
+            )
+
+
+def require_unchanged(kept: dict[str, tuple[str, str | None]]) -> None:
+    now = installed()
+    for name, (version, files) in kept.items():
+        if now.get(name) != (version, files):
+            other = f"another build, {now[name][0]}" if name in now else "nothing"
+            sys.exit(f"The vendor's {name} {version} was replaced by {other}.")
+        print(f"Kept {name} {version}.")
+
+
+if __name__ == "__main__":
+    main()
