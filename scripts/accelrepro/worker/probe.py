@@ -32,7 +32,7 @@ def probe(job: Job) -> None:
 
 
 def _obstacles(job: Job) -> Iterator[str | None]:
-    """Ask of each feature that the settings use what stands in its way. Tasks differ in settings."""
+    """Ask of each feature that the settings use what stands in its way."""
     accelerator, settings = job.accelerator, vars(job.settings)
     strategy = settings.get("strategy", "ddp")
     if strategy.startswith("zero"):
