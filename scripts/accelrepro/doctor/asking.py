@@ -1,0 +1,83 @@
+"""Asks the worker's environment one thing at a time, each in a process of its own."""
+
+import json
+import signal
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from accelrepro import layout
+from accelrepro.errors import UserError
+from accelrepro.plan.config import Config
+from accelrepro.supervisor.launch import Environment
+from accelrepro.supervisor.process import Ending, run_to_the_end
+from accelrepro.worker.accelerators import seen_without_torch
+from accelrepro.worker.checks.guard import caches_in
+from accelrepro.worker.protocol import EXIT_STOPPED
+
+FOLDER = layout.SCRATCH / "doctor"
+
+_LIMIT_S = 180  # for imports, which a cluster's file system can make slow
+
+
+@dataclass(frozen=True)
+class Answer:
+    ending: Ending
+    log: Path
+
+    def last_json(self) -> Any:
+        """Return the last object that it printed, among whatever a vendor's library did."""
+        printed = [line for line in self._lines() if line.startswith('{"')]
+        return json.loads(printed[-1]) if printed and not self.ending.exit_status else None
+
+    def trouble(self) -> str:
+        status = self.ending.exit_status
+        if self.ending.timed_out:
+            return "It gave no answer in time."
+        if status < 0:
+            return f"It was ended by {signal.Signals(-status).name}."
+        last = self._lines()[-1:] or [f"It exited with {status}, and said nothing"]
+        return f"{last[0].strip().rstrip('.')}."
+
+    def _lines(self) -> list[str]:
+        return self.log.read_text(errors="replace").strip().splitlines()
+
+
+class Asker:
+    def __init__(self, config: Config) -> None:
+        is_auto = config.accelerator == "auto"
+        accelerator = seen_without_torch().name if is_auto else config.accelerator
+        self._environment = Environment(config, accelerator)
+        if (image := self._environment.image) and not image.manifest.exists():
+            raise UserError(
+                f"The image {image.name} is not ready. Make it with `accelrepro run image`."
+            )
+        # So that nothing is written elsewhere, and no kernel passes because an old one was kept.
+        self.scratch = (FOLDER / "scratch").absolute()
+        self.scratch.mkdir(parents=True)
+
+    def ask(
+        self,
+        name: str,
+        arguments: Sequence[str],
+        limit_s: float = _LIMIT_S,
+        processes: int = 1,
+        threads: int | None = None,
+    ) -> Answer:
+        launch = self._environment.launch(arguments, processes, threads)
+        if not launch.container:
+            launch = replace(launch, variables=launch.variables | caches_in(str(self.scratch)))
+        log = FOLDER / f"{name}.log"
+        stops = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+        handlers = {each: signal.getsignal(each) for each in stops}
+        try:
+            ending = run_to_the_end(launch, log, limit_s, relay=lambda progress: None)
+        except OSError as error:
+            raise UserError(f"{launch.command[0]} does not start: {error.strerror}.") from None
+        finally:
+            for each, handler in handlers.items():
+                signal.signal(each, handler)
+        if ending.interrupted:
+            raise SystemExit(EXIT_STOPPED)
+        return Answer(ending, log)
