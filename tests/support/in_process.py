@@ -58,14 +58,16 @@ def source(path, limit=None):
 
 def write_spec(folder, task, model, data, *, limit=None, model_keys=None, **values):
     checkpoint_every_s = values.pop("checkpoint_every_s", 600)
+    tokenizer = values.pop("tokenizer", None)
     paths = {role: values.pop(role, None) for role in ("examples", "test_data")}
     sources = {role: source(path) for role, path in paths.items() if path}
     if data:
         sources["data"] = source(data, limit)
     if TASKS[task].needs_tokenizer:
-        sources["tokenizer"] = source(Path(model) / "config.json")
+        sources["tokenizer"] = source(tokenizer or Path(model) / "config.json")
     settings = TASKS[task].settings(**values)
     whole_model = {"adapters": [], "random_weights": False, "config": {}, "revision": None}
+    whole_model |= {"weights": str(model), "has_other_vocabulary": bool(tokenizer)}
     PREPARERS[TASKS[task].prepared_format](sources, folder / "data", **settings.preparation())
     spec = {
         "task": task,

@@ -5,6 +5,7 @@ import torch
 import transformers
 
 from accelrepro import layout
+from accelrepro.worker import pangu
 
 END = "<|endoftext|>"
 SENTENCES = layout.SAMPLE_DATA / "sentences.txt"
@@ -43,7 +44,9 @@ def tokenizer(adds_bos=False):
 
 def save(folder, architecture, adds_bos=False, **changes):
     shape = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 4}
-    if architecture != "gpt2":
+    if architecture == "pangu":
+        pangu.register()
+    elif architecture != "gpt2":
         shape |= {"intermediate_size": 64, "num_key_value_heads": 2}
     shape |= {"vocab_size": 600, "max_position_embeddings": 1024}
     config = transformers.AutoConfig.for_model(
@@ -61,4 +64,13 @@ def save_resnet(folder):
     transformers.ResNetForImageClassification(transformers.ResNetConfig(**shape)).save_pretrained(
         folder
     )
+    return folder
+
+
+def save_vit(folder):
+    """A classifier without batch statistics, which depend on how a batch is divided."""
+    shape = {"hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2}
+    config = transformers.ViTConfig(**shape, intermediate_size=32, image_size=16, patch_size=8)
+    torch.manual_seed(0)
+    transformers.ViTForImageClassification(config).save_pretrained(folder)
     return folder

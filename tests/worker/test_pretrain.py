@@ -12,16 +12,22 @@ from transformers.modeling_flash_attention_utils import _is_packed_sequence
 
 from accelrepro import layout
 from accelrepro.data.indexed import Documents, write_documents
-from accelrepro.supervisor.measure import launcher
+from accelrepro.plan.tasks.pretrain import PretrainSettings
+from accelrepro.supervisor.launch import torchrun
 from accelrepro.worker.protocol import EXIT_STOPPED, Unsupported
 from accelrepro.worker.training.batches import check_packing, pack, pad
 from accelrepro.worker.training.monitor import Monitor
-from accelrepro.worker.training.rows import Row, count_overlap, split
+from accelrepro.worker.training.rows import Corpus, Row, count_overlap
 from support.in_process import Ran, run_spec, write_spec
 from support.tiny_models import SENTENCES
 
 # 41 training rows: the last update of each epoch has a single row.
 SHORT = {"limit": 46, "epochs": 2, "batch_size": 4, "learning_rate": 1e-3, "weight_decay": 0.1}
+
+
+def split(folder, held_out, seed, max_length):
+    corpus = Corpus(folder, PretrainSettings(held_out=held_out, split_seed=seed), max_length)
+    return corpus.training, corpus.held_out
 
 
 def row_of(tokens):
@@ -65,7 +71,7 @@ def test_any_layout_of_uneven_rows_trains_as_the_trainer_does(run_task, llama, t
 def test_two_processes_train_as_one_does(tmp_path, llama, trainer):
     settings = SHORT | {"processes": 2, "batch_size": 1, "global_batch_size": 4}
     spec = write_spec(tmp_path, "pretrain", llama, SENTENCES, checkpoint_every_s=0, **settings)
-    command = [*launcher(2), "-m", "accelrepro.worker", spec]
+    command = [sys.executable, *torchrun(2), "-m", "accelrepro.worker", spec]
     subprocess.run(command, env=os.environ | layout.python_environment(), check=True)
     assert Ran(tmp_path).outcome["observed"]["processes"] == 2
     assert_same_training(Ran(tmp_path), trainer, llama)
@@ -223,7 +229,8 @@ def test_the_token_index_is_read_as_megatron_wrote_it(real_data, tmp_path):
 
 def test_the_worker_needs_none_of_the_hosts_libraries(tmp_path, gpt2):
     spec = write_spec(tmp_path, "pretrain", gpt2, SENTENCES, steps=1)
-    hidden = "import sys; sys.modules.update(dict.fromkeys(['snakemake', 'pydantic', 'typst']))"
+    absent = ["snakemake", "pydantic", "typst", "deepspeed", "jieba"]
+    hidden = f"import sys; sys.modules.update(dict.fromkeys({absent}))"
     run = "import runpy; runpy.run_module('accelrepro.worker', run_name='__main__')"
     command = [sys.executable, "-c", f"{hidden}; {run}", spec]
     subprocess.run(command, env=os.environ | layout.python_environment(), check=True)

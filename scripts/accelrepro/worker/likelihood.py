@@ -38,7 +38,8 @@ def logits_only_at(model: Any, positions: torch.Tensor) -> Iterator[None]:
         hidden = inputs[0].flatten(0, 1)
         return (hidden[positions.to(hidden.device)].unsqueeze(0),)
 
-    hook = model.get_output_embeddings().register_forward_pre_hook(gather)
+    # First, before any hook by which a tensor-parallel head distributes its input.
+    hook = model.get_output_embeddings().register_forward_pre_hook(gather, prepend=True)
     try:
         yield
     finally:

@@ -8,7 +8,13 @@ from typing import Any
 import torch
 import transformers
 
+from accelrepro.data import vocabulary
+from accelrepro.data.checkpoint_formats import checkpoint_format
 from accelrepro.errors import suggest
+from accelrepro.files import read_json
+from accelrepro.worker import checkpoints, pangu
+from accelrepro.worker.anatomy import dropout_rates, stack_of
+from accelrepro.worker.checkpoints.skeleton import Skeleton
 from accelrepro.worker.job import Job
 from accelrepro.worker.precision import DTYPES, PRECISIONS, confirm, observing_precision
 from accelrepro.worker.protocol import Failed, Unsupported
@@ -22,26 +28,36 @@ def has_tokenizer(job: Job) -> bool:
 
 
 def load_tokenizer(job: Job) -> Any:
+    """Return the tokenizer that prepared the data, or else the model's own."""
+    if (prepared := job.data / "tokenizer").exists():
+        return vocabulary.load_tokenizer(prepared)
     if not has_tokenizer(job):
         raise Failed("The model has no tokenizer, and this task needs one.")
-    return transformers.AutoTokenizer.from_pretrained(job.model["folder"], trust_remote_code=False)
+    return vocabulary.load_tokenizer(Path(job.model["folder"]))
 
 
-def load_model(job: Job, default_weights: str, to_train: bool = False) -> Any:
+def load_model(
+    job: Job, default_weights: str, to_train: bool = False, on_host: bool = False
+) -> Any:
     settings = job.settings
     transformers.set_seed(settings.seed)
     config, dtype = load_config(job), DTYPES[settings.weights_precision or default_weights]
     quantization = getattr(settings, "quantization", "none")
     devices = getattr(settings, "devices", 1)
+    if (dropout := getattr(settings, "dropout", None)) is not None:
+        config.update(dict.fromkeys(dropout_rates(config), dropout))
     if job.model["random_weights"]:
         if quantization != "none" or devices > 1:
             raise Unsupported("`quantization` and `devices` need real weights, not random ones.")
-        with job.device:  # a 7B model may fit there, and not in the host's memory
-            return transformers.AutoModelForCausalLM.from_config(
+        # Every strategy must start from the same weights. Otherwise they are made on the
+        # device, where a 7B model may fit, and not in the host's memory.
+        with torch.device("cpu") if to_train else job.device:
+            model = transformers.AutoModelForCausalLM.from_config(
                 config, dtype=dtype, attn_implementation=settings.attention
             ).eval()
+        return model if on_host else model.to(job.device)
 
-    placement: Any = {"": job.device}
+    placement: Any = None if on_host else {"": job.device}
     if devices > 1:
         placement = spread(config, [torch.device(job.device.type, i) for i in range(devices)])
     model = _load_weights(
@@ -67,13 +83,18 @@ def load_in_fp32(job: Job) -> Any:
 
 
 def _load_weights(job: Job, config: Any, **how: Any) -> Any:
-    model, loading = transformers.AutoModelForCausalLM.from_pretrained(
-        job.model["folder"],
-        config=config,
-        trust_remote_code=False,
-        output_loading_info=True,
-        **how,
-    )
+    weights = Path(job.model["weights"])
+    how |= {"config": config, "output_loading_info": True}
+    if checkpoint_format(weights) in ("hf", None):
+        load = transformers.AutoModelForCausalLM.from_pretrained
+        model, loading = load(weights, trust_remote_code=False, **how)
+    else:
+        load = transformers.MODEL_FOR_CAUSAL_LM_MAPPING[type(config)].from_pretrained
+        state = dict(Skeleton(config).checked(checkpoints.open_weights(weights, config)))
+        model, loading = load(None, state_dict=state, **how)
+        if (Path(job.model["folder"]) / "generation_config.json").exists():
+            stored = transformers.GenerationConfig.from_pretrained(job.model["folder"])
+            model.generation_config = stored
     refuse_missing(loading["missing_keys"])
     return with_adapters(job, model).eval()
 
@@ -92,11 +113,16 @@ def with_adapters(job: Job, model: Any) -> Any:
     return apply_adapters(model, job.model["adapters"])
 
 
-def save(model: Any, tokenizer: Any, folder: Path) -> None:
-    # PEFT would otherwise ask the Hub whether the base's vocabulary has been resized.
-    options = {"save_embedding_layers": False} if hasattr(model, "active_peft_config") else {}
-    model.save_pretrained(folder, **options)
-    tokenizer.save_pretrained(folder)
+@contextmanager
+def runnable(model: Any) -> Iterator[None]:
+    """Let a model that waits in the host's memory run there, where FlashAttention cannot."""
+    asked = model.config._attn_implementation
+    if model.device.type != "cpu" or asked != "flash_attention_2":
+        yield
+        return
+    model.set_attn_implementation("sdpa")
+    yield
+    model.set_attn_implementation(asked)
 
 
 def spread(config: Any, devices: list[Any]) -> dict[str, Any]:
@@ -106,22 +132,21 @@ def spread(config: Any, devices: list[Any]) -> dict[str, Any]:
     """
     with torch.device("meta"):
         skeleton = transformers.AutoModelForCausalLM.from_config(config)
-    count = config.num_hidden_layers
-    if count < len(devices):
+    blocks = stack_of(skeleton)
+    stack = next(name for name, module in skeleton.named_modules() if module is blocks)
+    if (count := len(blocks)) < len(devices):
         raise Unsupported(
             f"A model of {count} layers cannot be spread over {len(devices)} devices."
         )
-    stack = next(
-        name
-        for name, module in skeleton.named_modules()
-        if isinstance(module, torch.nn.ModuleList) and len(module) == count
-    )
     # The rest stays together, as the embedding and the head may share their weights.
     rest = {
         name: devices[0]
         for name, module in skeleton.named_modules()
         if not name.startswith(stack) and not any(module.children())
     }
+    # PanGu-α's query layer is a block outside the stack, and must move as a whole.
+    kind = type(blocks[0])
+    rest |= {name: devices[0] for name, each in skeleton.named_modules() if type(each) is kind}
     return rest | {f"{stack}.{i}": devices[i * len(devices) // count] for i in range(count)}
 
 
@@ -143,9 +168,13 @@ def check_vocabulary(model: Any, highest_token: int) -> None:
 
 
 @contextmanager
-def observing(job: Job, model: Any) -> Iterator[None]:
+def observing(job: Job, model: Any, parameters: int | None = None) -> Iterator[None]:
     """Record what the forward passes within really do, and refuse it if it was not asked for."""
-    with observing_precision(job, model.get_output_embeddings()):
+    layer = model.get_output_embeddings()
+    if not hasattr(layer, "weight"):  # a pipeline stage without the head
+        kinds = (torch.nn.Linear, transformers.Conv1D)
+        layer = [each for each in model.modules() if isinstance(each, kinds)][-1]
+    with observing_precision(job, layer):
         yield
     confirm(
         job,
@@ -153,26 +182,32 @@ def observing(job: Job, model: Any) -> Iterator[None]:
         attention=model.config._attn_implementation,
         quantization=_observed_quantization(model),
         devices=len({parameter.device for parameter in model.parameters()}),
-        parameters=model.num_parameters(),
+        parameters=parameters or model.num_parameters(),
     )
 
 
 def load_config(job: Job) -> Any:
     transformers.utils.logging.disable_progress_bar()
-    changes = job.model["config"]
-    load = transformers.AutoConfig.from_pretrained
-    original = load(job.model["folder"], trust_remote_code=False)
+    changes, original = job.model["config"], _stored_config(Path(job.model["folder"]))
     if not changes:
         return original
     for key in changes:
         if not hasattr(original, key):
             raise Failed(f"The model's config has no '{key}'. {suggest(key, original.to_dict())}")
     # Built anew, so that whatever the config derives from these values follows them.
-    stored, _ = type(original).get_config_dict(job.model["folder"])
+    stored = type(original).get_config_dict(job.model["folder"])[0] or original.to_diff_dict()
     changes = {original.attribute_map.get(key, key): value for key, value in changes.items()}
     if "num_hidden_layers" in changes:
         stored.pop("layer_types", None)
     return type(original).from_dict(stored | changes)
+
+
+def _stored_config(folder: Path) -> Any:
+    if not (folder / "config.json").exists():
+        return checkpoints.megatron_config(folder)
+    if read_json(folder / "config.json").get("model_type") == "pangu":
+        pangu.register()
+    return transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
 
 
 def _quantization(kind: str, compute_dtype: torch.dtype) -> dict[str, Any]:

@@ -89,7 +89,7 @@ class InferenceSettings(LanguageSettings):
 @dataclass(frozen=True)
 class Task:
     settings: type[Settings]
-    stage: Literal["train", "infer", "evaluate"]  # the rule that runs it
+    stage: Literal["convert", "train", "infer", "evaluate"]  # the rule that runs it
     prepared_format: str  # a key of accelrepro.data.prepare.PREPARERS
     judge: str  # a key of accelrepro.analysis.quality.JUDGES
     throughput: str | None  # the metric that the report shows as such

@@ -43,8 +43,12 @@ class ClassifySettings(LoraSettings, TrainingSettings):
             raise ValueError(
                 "only `adapter: pixel_branch` leaves the features as they are to cache."
             )
-        if self.compile and self.processes > 1:
-            raise ValueError("`compile` takes one process.")
+        if self.compile and (self.replicas() > 1 or self.strategy != "ddp"):
+            raise ValueError("`compile` takes one process, and no `strategy`.")
+        if self.channels_last and self.strategy != "ddp":
+            raise ValueError("`channels_last` needs `strategy: ddp`; the others flatten kernels.")
+        if self.cache_features and self.strategy in ("zero3", "fsdp"):
+            raise ValueError("`cache_features` needs the whole network in every process.")
         return self
 
     def unused(self) -> Collection[str]:

@@ -35,9 +35,16 @@ class FinetuneSettings(LoraSettings, NextTokenSettings):
     sample_tokens: PositiveInt = Field(48, description="The most tokens in each of those answers")
 
     @model_validator(mode="after")
-    def _quantised_weights_stay_frozen(self) -> "FinetuneSettings":
+    def _combination(self) -> "FinetuneSettings":
         if self.method == "full" and self.quantization != "none":
             raise ValueError("quantised weights cannot be trained. Use `method: lora`.")
+        is_divided = self.strategy != "ddp" or self.tensor_parallel * self.pipeline_parallel > 1
+        if is_divided and self.quantization != "none":
+            raise ValueError("quantised weights cannot be divided. Use `strategy: ddp` alone.")
+        if self.method == "lora" and self.lora_dropout and self.tensor_parallel > 1:
+            raise ValueError("`lora_dropout` does not go with `tensor_parallel`.")
+        if self.save_format == "megatron" and self.makes() == "adapter":
+            raise ValueError("Megatron's layout holds no adapter. Set `merge: true`.")
         return self
 
     def unused(self) -> Collection[str]:
@@ -58,6 +65,7 @@ TASK = Task(
     judge="loss",
     throughput="tokens_per_s",
     method_version=1,
+    optional=("tokenizer",),
     needs_tokenizer=True,
-    same_for_all_variants=(*SPLIT, *_SHAPE_THE_ROWS),
+    same_for_all_variants=(*SPLIT, "eval_limit", *_SHAPE_THE_ROWS),
 )

@@ -3,58 +3,92 @@
 from collections.abc import Collection
 from typing import Annotated, Literal
 
-from pydantic import Field, PositiveFloat, PositiveInt, model_validator
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
 
 from accelrepro.plan.config import OneOrMany
 from accelrepro.plan.tasks.base import LanguageSettings, ModelSettings, Settings
+from accelrepro.plan.tasks.parallel import DataParallelSettings, ModelParallelSettings
 
 SPLIT = ("held_out", "split_seed")
+_ONLY_FOR = {"adamw": ["adam_beta1", "adam_beta2", "adam_epsilon"], "sgd": ["momentum"]}
+_BEYOND_THE_TRAINER = (
+    "packing", "skip_unused_logits", "concatenate", "processes", "nodes", "strategy", "optimizer",
+    "min_learning_rate", "loss_scale",
+)  # fmt: skip
 
 
-class TrainingSettings(ModelSettings):
-    processes: PositiveInt = Field(1, description="Data-parallel processes, one a device")
+class TrainingSettings(DataParallelSettings, ModelSettings):
     global_batch_size: PositiveInt | None = Field(
         None,
         description="Items in one update, reached by gradient accumulation. Unless set: "
-        "`batch_size` × `processes`",
+        "`batch_size` for each replica of the model and each pipeline stage",
     )
     epochs: PositiveInt = Field(1, description="Passes over the training items")
     steps: PositiveInt | None = Field(None, description="Updates to make, in place of `epochs`")
-    learning_rate: PositiveFloat = Field(2.5e-4, description="AdamW's peak learning rate")
+    exit_step: PositiveInt | None = Field(
+        None, description="End after so many updates, while the schedule still spans them all"
+    )
+    optimizer: Literal["adamw", "sgd"] = Field("adamw", description="SGD needs less memory")
+    learning_rate: PositiveFloat = Field(2.5e-4, description="The peak learning rate")
+    min_learning_rate: NonNegativeFloat = Field(0.0, description="Where the schedule ends")
     schedule: Literal["cosine", "linear", "constant"] = Field(
         "cosine", description="Of the learning rate, after the warm-up"
     )
     warmup_ratio: float = Field(0.05, ge=0, lt=1, description="Share of the updates that warm up")
     weight_decay: float = Field(0.0, ge=0, description="On all weights but biases and norms")
+    adam_beta1: float = Field(0.9, ge=0, lt=1, description="AdamW's β₁")
+    adam_beta2: float = Field(0.999, ge=0, lt=1, description="AdamW's β₂")
     adam_epsilon: PositiveFloat = Field(1e-8, description="AdamW's ε")
+    momentum: float = Field(0.9, ge=0, lt=1, description="SGD's")
     max_grad_norm: float = Field(1.0, ge=0, description="Gradient clipping; 0 turns it off")
+    loss_scale: PositiveInt = Field(
+        65536, description="For fp16: the first loss scale, a power of two. An overflow halves it"
+    )
     held_out: float = Field(0.1, gt=0, lt=1, description="Share of the data kept for testing")
     split_seed: int = Field(0, ge=0, lt=2**31, description="Chooses that share")
     eval_every: PositiveInt | None = Field(
         None, description="Updates between held-out losses. Unless set: a tenth of all"
     )
+    save_every: PositiveInt | None = Field(
+        None, description="Updates between checkpoints, besides config's `checkpoint_every_s`"
+    )
 
     @model_validator(mode="after")
-    def _batches_divide(self) -> "TrainingSettings":
-        at_once = self.batch_size * self.processes
+    def _recipe_adds_up(self) -> "TrainingSettings":
+        at_once = self.batch_size * self.replicas()
         if self.global_batch_size and self.global_batch_size % at_once:
             raise ValueError(
-                f"`global_batch_size` must be a multiple of `batch_size` × `processes`: {at_once}."
+                "`global_batch_size` must be a multiple of `batch_size` × the replicas of the "
+                f"model: {at_once}."
             )
+        if self.min_learning_rate > self.learning_rate:
+            raise ValueError("`min_learning_rate` is above `learning_rate`.")
+        if self.loss_scale.bit_count() != 1:
+            raise ValueError("`loss_scale` must be a power of two, or it would round gradients.")
         return self
 
     def unused(self) -> Collection[str]:
-        return ["epochs"] if self.steps else []
+        return [
+            *super().unused(),
+            *(
+                name
+                for kind, names in _ONLY_FOR.items()
+                if kind != self.optimizer
+                for name in names
+            ),
+            *(["epochs"] if self.steps else []),
+            *([] if self.precision == "fp16" else ["loss_scale"]),
+        ]
 
     def makes(self) -> Literal["model", "adapter"] | None:
         return "model"
 
 
-class NextTokenSettings(TrainingSettings, LanguageSettings):
+class NextTokenSettings(TrainingSettings, ModelParallelSettings, LanguageSettings):
     loop: Literal["accelerate", "trainer"] = Field(
         "accelerate",
         description="The kit's loop under Accelerate, or the `Trainer` of transformers, which "
-        "takes one process and padded rows",
+        "takes one process, padded rows and AdamW",
     )
     packing: bool = Field(
         False, description="Lay a batch's rows end to end, with no attention across them"
@@ -62,15 +96,26 @@ class NextTokenSettings(TrainingSettings, LanguageSettings):
     skip_unused_logits: bool = Field(
         False, description="Compute logits only where there is a token to predict"
     )
+    activation_checkpointing: bool = Field(
+        False, description="Keep only each block's input, and compute the rest again going back"
+    )
+    dropout: float | None = Field(
+        None, ge=0, lt=1, description="Every dropout rate of the model. Unless set: its config's"
+    )
+    eval_limit: PositiveInt | None = Field(
+        None, description="Score at most so many held-out rows, spread evenly over them"
+    )
+    save_format: Literal["hf", "megatron"] = Field(
+        "hf",
+        description="Of `model/`. Megatron's shards follow `tensor_parallel` and "
+        "`pipeline_parallel`",
+    )
 
     @model_validator(mode="after")
     def _loop_can(self) -> "NextTokenSettings":
-        if self.loop == "trainer" and (
-            self.packing or self.skip_unused_logits or self.processes > 1
-        ):
-            raise ValueError(
-                "`packing`, `skip_unused_logits` and `processes` need `loop: accelerate`."
-            )
+        changed = self.model_dump(include=set(_BEYOND_THE_TRAINER), exclude_defaults=True)
+        if self.loop == "trainer" and changed:
+            raise ValueError(f"`{'`, `'.join(changed)}` can be set only with `loop: accelerate`.")
         if self.weights_precision == "fp16" and getattr(self, "method", "full") == "full":
             raise ValueError("fp16 weights cannot be trained. Remove `weights_precision`.")
         return self

@@ -28,22 +28,24 @@ def run(job: Job) -> Result:
         model = Classifier(job, classes)
         objective = Classification(job, model, training, held_out)
     monitor = Monitor(job, objective)
-    with stopwatch.phase("compiling" if settings.compile else "warm_up"):
-        _warm_up(job, objective, monitor.recipe.items_per_update)
+    if settings.compile or job.accelerator.warms_up_by_shape:
+        with stopwatch.phase("compiling" if settings.compile else "warm_up"):
+            _meet_every_shape(job, objective, monitor.recipe.items_per_update)
     # Compiling again would be on the clock, and must not pass unnoticed.
     with torch.compiler.set_stance("fail_on_recompile") if settings.compile else nullcontext():
         train(job, objective, monitor)
+    if job.rank:
+        return monitor.result()
 
     with stopwatch.phase("quality"):
-        model.eval()
+        objective.model.to(job.device).eval()
         seen = (
             np.random.RandomState(0).permutation(len(training))[:_TRAINING_IMAGES_SCORED].tolist()
         )
         train_accuracy = _accuracy(training, seen, objective.score(training, seen))
-    if job.rank == 0:
-        with stopwatch.phase("saving"):
-            model.save(job.output / "model")
-            _write_predictions(job, held_out, monitor)
+    with stopwatch.phase("saving"):
+        objective.model.save(job.output / "model")
+        _write_predictions(job, held_out, monitor)
 
     result, tested = monitor.result(), range(len(held_out))
     first_epoch, *later_epochs = np.diff([0, *monitor.epoch_ends_s]).tolist() or [None]
@@ -62,15 +64,14 @@ def run(job: Job) -> Result:
     return result
 
 
-def _warm_up(job: Job, objective: Classification, per_update: int) -> None:
+def _meet_every_shape(job: Job, objective: Classification, per_update: int) -> None:
     """Go forward and back, leaving the weights, batch statistics and caches as they were."""
     model, batch_size = objective.model.train(), job.settings.batch_size
     statistics_before = [buffer.clone() for buffer in model.buffers()]
-    sizes = {min(batch_size, objective.training_size)}
+    full = min(batch_size, objective.training_size)
+    sizes = {full, objective.training_size % per_update % batch_size or full}
     if job.settings.compile:
         model.compile(dynamic=False)
-    if job.settings.compile or job.accelerator.warms_up_by_shape:
-        sizes.add(objective.training_size % per_update % batch_size or max(sizes))
     try:
         for size in sizes:
             objective.summed_loss(model, range(size)).backward()

@@ -13,7 +13,8 @@ from accelrepro.worker.generation import Generator
 from accelrepro.worker.job import Job, Result
 from accelrepro.worker.precision import arithmetic
 from accelrepro.worker.protocol import Failed
-from accelrepro.worker.training.language import NextToken, train_next_token
+from accelrepro.worker.saving import save_pretrained, save_trained
+from accelrepro.worker.training.language import NextToken, load_to_train, train_next_token
 
 _HELD_OUT_SAMPLES = 3
 
@@ -24,19 +25,18 @@ def run(job: Job) -> Result:
         if settings.quantization != "none" and job.model["adapters"]:
             raise Failed("QLoRA cannot start from an adapter. Set `merge: true` upstream.")
         # Frozen weights gain nothing from fp32; the adapter's own are always kept in it.
-        model = models.load_model(job, settings.precision if is_lora else "fp32", to_train=True)
+        model = load_to_train(job, settings.precision if is_lora else "fp32")
         tokenizer = models.load_tokenizer(job)
         if is_lora:
             model = add_lora(job, model, "all-linear", task_type="CAUSAL_LM")
-        objective = NextToken(job, model, settings.max_length)
-        longest = max(objective.rows.lengths.max(), objective.held_out.lengths.max())
-        if longest > (context := models.context_length(model) or longest):
+        objective = NextToken(job, model, tokenizer, settings.max_length)
+        if objective.longest > (context := models.context_length(model) or objective.longest):
             raise Failed(f"The model's context is {context} tokens. Lower `max_length` to that.")
 
     samples = _sample_prompts(job, objective) if job.rank == 0 else []
     before = _answer(job, model, tokenizer, samples)
     result = train_next_token(job, objective)
-    after = _answer(job, model, tokenizer, samples)
+    after = _answer(job, objective.model, tokenizer, samples)
     result.metrics["trained_parameters"] = objective.trained_parameters()
     result.samples["answers"] = len(samples)
     if job.rank == 0:
@@ -47,7 +47,7 @@ def run(job: Job) -> Result:
                 for turns, old, new in answers
             )
             write_json_lines(job.output / "generations.jsonl", lines)
-            _save(job, model, tokenizer)
+            _save(job, objective.model, tokenizer, result.work["updates"])
     return result
 
 
@@ -60,23 +60,24 @@ def _sample_prompts(job: Job, objective: NextToken) -> list[list[Turn]]:
 
 
 def _answer(job: Job, model: Any, tokenizer: Any, samples: list[list[Turn]]) -> list[str]:
+    if not samples:
+        return []
     settings = job.settings
     chat_format = ChatFormat(tokenizer, settings.template, settings.system_prompt)
-    with job.stopwatch.phase("quality"), arithmetic(job, model.dtype):
+    with job.stopwatch.phase("quality"), arithmetic(job, model.dtype), models.runnable(model):
         generator = Generator(model.eval(), tokenizer, chat_format.end_of_turn())
         prompts = [chat_format.prompt_tokens(turns) for turns in samples]
         completions = generator.complete(prompts, settings.batch_size, settings.sample_tokens)
     return [tokenizer.decode(tokens, skip_special_tokens=True) for tokens in completions]
 
 
-def _save(job: Job, model: Any, tokenizer: Any) -> None:
-    if job.settings.method == "full" or not job.settings.merge:
-        models.save(model, tokenizer, job.output / "model")
-        return
-    adapter = job.output / "adapter"
-    models.save(model, tokenizer, adapter)
-    if job.settings.quantization == "none" and model.dtype == torch.float32:
-        merged = model.merge_and_unload()
-    else:  # rounding the sum to 16 or 4 bits would lose much of what was learnt
-        merged = apply_adapters(models.load_in_fp32(job), [str(adapter)])
-    models.save(merged, tokenizer, job.output / "model")
+def _save(job: Job, model: Any, tokenizer: Any, steps: int) -> None:
+    if job.settings.method == "lora" and job.settings.merge:
+        adapter = job.output / "adapter"
+        save_pretrained(model, adapter)
+        tokenizer.save_pretrained(adapter)
+        if job.settings.quantization == "none" and model.dtype == torch.float32:
+            model = model.merge_and_unload()
+        else:  # rounding the sum to 16 or 4 bits would lose much of what was learnt
+            model = apply_adapters(models.load_in_fp32(job), [str(adapter)])
+    save_trained(job, model, tokenizer, steps)

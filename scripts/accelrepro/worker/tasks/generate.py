@@ -20,6 +20,7 @@ from accelrepro.worker.likelihood import perplexity_of
 from accelrepro.worker.precision import arithmetic
 from accelrepro.worker.protocol import Failed
 from accelrepro.worker.stopwatch import WORK
+from accelrepro.worker.utilisation import decoding_metrics
 
 _CHOOSE_THE_TEXT = (
     "decoding",
@@ -103,6 +104,7 @@ def run(job: Job) -> Result:
             "tokens_per_s_with_prompt": (prompt_tokens + new_tokens) / stopwatch.seconds[WORK],
             "perplexity": perplexity_of(losses),
             **memory,
+            **decoding_metrics(job, model, [call.token_times_s for call in calls]),
         },
         work={"prompt_tokens": prompt_tokens, "generated_tokens": new_tokens},
         samples={

@@ -2,16 +2,17 @@
 
 from accelrepro.worker import models
 from accelrepro.worker.job import Job, Result
-from accelrepro.worker.training.language import NextToken, train_next_token
+from accelrepro.worker.saving import save_trained
+from accelrepro.worker.training.language import NextToken, load_to_train, train_next_token
 
 
 def run(job: Job) -> Result:
     with job.stopwatch.phase("loading"):
-        model = models.load_model(job, default_weights="fp32", to_train=True)
+        model, tokenizer = load_to_train(job, "fp32"), models.load_tokenizer(job)
         max_length = models.length_within_context(model, job.settings.max_length, "max_length")
-        objective = NextToken(job, model, max_length)
+        objective = NextToken(job, model, tokenizer, max_length)
     result = train_next_token(job, objective)
     if job.rank == 0:
         with job.stopwatch.phase("saving"):
-            models.save(model, models.load_tokenizer(job), job.output / "model")
+            save_trained(job, objective.model, tokenizer, result.work["updates"])
     return result

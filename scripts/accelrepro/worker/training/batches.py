@@ -60,6 +60,17 @@ def pack(rows: Sequence[Row], attention: str = "sdpa", line_tokens: int = _LINE_
     return _tensors(input_ids=input_ids, position_ids=position_ids, labels=labels)
 
 
+def within_documents(rows: Sequence[Row], device: torch.device, attention: str) -> torch.Tensor:
+    """Return the mask under which a token of these padded rows sees only its own document."""
+    documents = np.full((len(rows), max(map(_length, rows))), -1)
+    for number, row in enumerate(rows):
+        documents[number, : _length(row)] = row.documents
+    on_device = torch.from_numpy(documents).to(device)
+    seen = (on_device[:, None, :, None] == on_device[:, None, None, :]).tril()
+    # The eager kernel adds its mask to the scores.
+    return torch.where(seen, 0.0, -torch.inf) if attention == "eager" else seen
+
+
 @torch.no_grad()
 def check_packing(model: Any, attention: str) -> None:
     """Refuse a model that lets one packed row see another: edit the first, and watch the rest."""

@@ -31,4 +31,5 @@ class Checkpoints:
 
 
 def _sizes(folder: Path) -> dict[str, int]:
-    return {file.name: file.stat().st_size for file in folder.iterdir() if file.name != _PROGRESS}
+    files = (file for file in folder.rglob("*") if file.is_file() and file.name != _PROGRESS)
+    return {file.relative_to(folder).as_posix(): file.stat().st_size for file in files}

@@ -8,14 +8,16 @@ from typing import Any
 import torch
 
 from accelrepro.data.indexed import IGNORED, Documents
+from accelrepro.partition import check_split
 from accelrepro.worker import models
 from accelrepro.worker.job import Job, Result
 from accelrepro.worker.likelihood import Query, logits_only_at, token_logprobs
 from accelrepro.worker.precision import arithmetic
-from accelrepro.worker.training.batches import check_packing, pack, pad
+from accelrepro.worker.training.batches import check_packing, pack, pad, within_documents
 from accelrepro.worker.training.monitor import Monitor
 from accelrepro.worker.training.objective import Objective, Scored
-from accelrepro.worker.training.rows import count_overlap, split
+from accelrepro.worker.training.rows import Corpus
+from accelrepro.worker.training.strategies import divides_the_model
 
 _LOOPS = {
     "accelerate": "accelrepro.worker.training.loop",
@@ -26,18 +28,28 @@ _LOOPS = {
 class NextToken(Objective):
     unit = "tokens"
 
-    def __init__(self, job: Job, model: Any, max_length: int) -> None:
+    def __init__(self, job: Job, model: Any, tokenizer: Any, max_length: int) -> None:
         self._job, self.model, settings = job, model, job.settings
-        models.check_vocabulary(model, int(Documents(job.data / "tokens.bin").tokens.max()))
-        self.rows, self.held_out = split(
-            job.data, settings.held_out, settings.split_seed, max_length
-        )
+        if len(tokenizer) > model.get_input_embeddings().num_embeddings:  # it may never use them
+            models.check_vocabulary(model, int(Documents(job.data / "tokens.bin").tokens.max()))
+        self.corpus = corpus = Corpus(job.data, settings, max_length)
+        self.rows, self.held_out = corpus.training, corpus.held_out
         self.training_size, self.held_out_size = len(self.rows), len(self.held_out)
+        self.test_size = len(corpus.test)
+        self.longest = max(
+            int(each.lengths.max(initial=0)) for each in (self.rows, self.held_out, corpus.test)
+        )
+        self._parameters = model.num_parameters()  # while it is whole
+        # An adapter's weights are fp32 even where the frozen ones are not.
+        self._trained_type = next(each.dtype for each in model.parameters() if each.requires_grad)
+
+    def most_tokens_in_a_batch(self) -> int:
+        """Count the padding too. A packed line is at most one row longer than its fair share."""
+        settings = self._job.settings
+        return int(settings.batch_size * self.longest * (2 if settings.packing else 1))
 
     def arithmetic(self) -> AbstractContextManager[Any]:
-        # By the trained weights: an adapter's are fp32 even where the frozen ones are not.
-        trained = next(each for each in self.model.parameters() if each.requires_grad)
-        return arithmetic(self._job, trained.dtype)
+        return arithmetic(self._job, self._trained_type)
 
     def amounts(self, items: Sequence[int]) -> tuple[int, int]:
         rows = self.rows.take(items)
@@ -54,12 +66,19 @@ class NextToken(Objective):
             positions = (targets != IGNORED).nonzero().squeeze(1)
             head, targets = logits_only_at(self.model, positions), targets[positions]
         inputs = {name: tensor.to(self._job.device) for name, tensor in batch.items()}
+        if getattr(settings, "reset_attention_mask", False):
+            inputs["attention_mask"] = within_documents(rows, self._job.device, settings.attention)
         with head, self.arithmetic():
             logits = forward(**inputs, use_cache=False).logits.flatten(0, 1).float()
         return torch.nn.functional.cross_entropy(logits, targets.to(logits.device), reduction="sum")
 
+    def held_out_order(self, items: Sequence[int]) -> Sequence[int]:
+        lengths = [*self.held_out.lengths, *self.corpus.test.lengths]
+        return sorted(items, key=lambda item: -lengths[item])  # like lengths need little padding
+
     def score_held_out(self, items: Sequence[int]) -> list[Scored]:
-        rows = self.held_out.take(items)
+        size = self.held_out_size
+        rows = [self.held_out[i] if i < size else self.corpus.test[i - size] for i in items]
         skipped = [int(row.is_target.argmax()) for row in rows]  # a prompt needs no logits
         queries = [Query(row.tokens.tolist(), 1 + n) for row, n in zip(rows, skipped, strict=True)]
         with self.arithmetic():
@@ -70,22 +89,30 @@ class NextToken(Objective):
         ]
 
     def observing(self) -> AbstractContextManager[None]:
-        return models.observing(self._job, self.model)
+        return models.observing(self._job, self.model, self._parameters)
+
+
+def load_to_train(job: Job, default_weights: str) -> Any:
+    settings = job.settings
+    sizes = (settings.tensor_parallel, settings.pipeline_parallel)
+    check_split(models.load_config(job).to_dict(), *sizes, settings.save_format == "megatron")
+    on_host = divides_the_model(settings)
+    return models.load_model(job, default_weights, to_train=True, on_host=on_host)
 
 
 def train_next_token(job: Job, objective: NextToken) -> Result:
     with job.stopwatch.phase("loading"):
         loop = importlib.import_module(_LOOPS[job.settings.loop])
-    with job.stopwatch.phase("warm_up"):
-        if job.settings.packing:
-            with objective.arithmetic():
-                check_packing(objective.model.eval(), job.settings.attention)
-        first_rows = range(min(job.settings.batch_size, objective.training_size))
-        objective.summed_loss(objective.model, first_rows).backward()
-        objective.model.zero_grad()
+    model = objective.model.eval()
+    if job.settings.packing:
+        with job.stopwatch.phase("warm_up"), objective.arithmetic(), models.runnable(model):
+            check_packing(model, model.config._attn_implementation)
+    if job.settings.activation_checkpointing:
+        model.gradient_checkpointing_enable({"use_reentrant": False})
 
     monitor = Monitor(job, objective)
     loop.train(job, objective, monitor)
     result = monitor.result()
-    result.samples["held_out_in_training"] = count_overlap(objective.rows, objective.held_out)
+    if job.rank == 0:
+        result.samples["held_out_in_training"] = objective.corpus.overlap()
     return result

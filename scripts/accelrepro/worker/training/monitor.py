@@ -3,6 +3,7 @@
 import math
 import signal
 import time
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,7 @@ from typing import Any
 import torch
 
 from accelrepro.files import write_json_lines
+from accelrepro.worker import utilisation
 from accelrepro.worker.job import Job, Result
 from accelrepro.worker.protocol import Failed, Stopped
 from accelrepro.worker.stopwatch import WORK
@@ -29,6 +31,9 @@ class Monitor:
         self._stop_asked = self._stopping = False
         self._last_saved = time.monotonic()
         self._first_update = ExitStack()
+        with job.stopwatch.phase("ceilings"):  # now, while the model is whole
+            self._flops_per_unit = utilisation.training_flops_per_unit(objective)
+        self.ranks = Ranks(job)
         self.recipe = Recipe(job.settings, objective.training_size)
         self.checkpoints = Checkpoints(job.checkpoints)
         self.history: list[dict[str, Any]] = []  # an entry an update, after one for the start
@@ -40,20 +45,16 @@ class Monitor:
             self.resume_from, progress = latest
             self.history, self.epoch_ends_s = progress["history"], progress["epoch_ends_s"]
             self.initial_scores = [Scored(*each) for each in progress["initial_scores"]]
-            job.stopwatch.add(progress["stopwatch"])
+            job.stopwatch.add(progress["stopwatches"][self.ranks.mine])
             job.observed["resumed_at_step"] = self.step
 
     @property
     def step(self) -> int:
         return max(len(self.history) - 1, 0)
 
-    def start(self) -> None:
-        self._ranks = Ranks()
-        self._job.observed["processes"] = self._ranks.count
-        if self._ranks.count != self._job.settings.processes:
-            raise Failed(
-                f"`processes` is {self._job.settings.processes}, but {self._ranks.count} joined."
-            )
+    def start(self, score: Callable[[Sequence[int]], list[Scored]]) -> None:
+        """`score` is called in all processes at once, and gives each all the items' scores."""
+        self._score = score
         if not self.history:
             self.history.append({"step": 0})
             self._evaluate()
@@ -62,7 +63,7 @@ class Monitor:
             signal.signal(each, self._ask_to_stop)
         # What counts is the precision of the loop's own passes, whatever it was configured with.
         self._first_update.enter_context(self._objective.observing())
-        self._ranks.wait_for_all()
+        self.ranks.wait_for_all()
         self._job.stopwatch.enter(WORK)
 
     def after_update(self, loss: torch.Tensor, amount: int, learning_rate: float) -> bool:
@@ -83,7 +84,8 @@ class Monitor:
             return False
 
         is_due = time.monotonic() - self._last_saved >= self._job.checkpoint_every_s
-        votes = self._ranks.gather((self._stop_asked, is_due))
+        is_due |= self.step % (self._job.settings.save_every or recipe.steps) == 0
+        votes = self.ranks.gather((self._stop_asked, is_due))
         self._stopping = any(stop for stop, _ in votes)
         if not self._stopping and not any(due for _, due in votes):
             return False
@@ -92,30 +94,38 @@ class Monitor:
         return True
 
     def saved(self) -> None:
-        self._merge_peak_memory()  # this also waits until every rank has written its files
-        if self._ranks.mine == 0:
+        # This also waits until every rank has written its files.
+        stopwatches = self.ranks.gather(self._job.stopwatch.state())
+        if self.ranks.mine == 0:
             progress = {
                 "history": self.history,
                 "epoch_ends_s": self.epoch_ends_s,
                 "initial_scores": self.initial_scores,
-                "stopwatch": self._job.stopwatch.state(),
+                "stopwatches": stopwatches,
             }
             self.checkpoints.commit(self.step, progress)
-        self._ranks.wait_for_all()
+        self.ranks.wait_for_all()
         if self._stopping:
             raise Stopped
         self._last_saved = time.monotonic()
         self._job.stopwatch.leave()
 
-    def finish(self, optimizer: torch.optim.Optimizer) -> None:
+    def finish(self, updates_made: int) -> None:
         self._job.stopwatch.leave()
-        # fp16's loss scaling drops an update whose gradients overflow, and only Adam keeps count.
-        self._updates_made = max(
-            (int(each["step"]) for each in optimizer.state.values()), default=0
+        self._updates_made = updates_made
+        self._test_loss = None
+        if size := self._objective.test_size:
+            first = self._objective.held_out_size
+            self._test_loss = self._mean_loss(self._scores(range(first, first + size)))
+        amount = sum(update.get(self._objective.unit, 0) for update in self.history)
+        rate = amount / self._job.stopwatch.seconds[WORK]
+        # In all processes at once, as they worked: on a CPU they share the memory and the clock.
+        self._rates = {f"{self._objective.unit}_per_s": rate} | utilisation.training_metrics(
+            self._job, self._flops_per_unit, rate, self.ranks.count
         )
-        self._merge_peak_memory()
-        self._ranks.close()
-        if self._ranks.mine == 0:
+        self._rank_peaks = self.ranks.gather(self._job.stopwatch.peak_memory_bytes)
+        self._job.stopwatch.peak_memory_bytes = max(filter(None, self._rank_peaks), default=None)
+        if self.ranks.mine == 0:
             write_json_lines(self._job.output / "metrics.jsonl", self.history)
 
     def result(self) -> Result:
@@ -125,11 +135,12 @@ class Monitor:
         amount = sum(update[unit] for update in updates)
         return Result(
             metrics={
-                f"{unit}_per_s": amount / self._job.stopwatch.seconds[WORK],
+                **self._rates,
                 "train_loss": sum(update["loss"] for update in last_tenth) / len(last_tenth),
                 "eval_loss": updates[-1]["eval_loss"],
                 "initial_eval_loss": start["eval_loss"],
                 "steps": len(updates),
+                **({"test_loss": self._test_loss} if self._objective.test_size else {}),
             },
             work={"updates": self._updates_made, unit: amount},
             samples={
@@ -137,37 +148,37 @@ class Monitor:
                 "initial_loss_sums": [each.loss_sum for each in self.initial_scores],
                 "target_counts": [each.targets for each in self.scores],
                 "epoch_ends_s": self.epoch_ends_s,
+                "rank_memory_mib": [peak and peak / 2**20 for peak in self._rank_peaks],
             },
         )
 
     def _ask_to_stop(self, *_: Any) -> None:
         self._stop_asked = True
 
-    def _merge_peak_memory(self) -> None:
-        peaks = self._ranks.gather(self._job.stopwatch.peak_memory_bytes)
-        self._job.stopwatch.peak_memory_bytes = max(filter(None, peaks), default=None)
-
     def _read_losses(self) -> None:
-        shares = self._ranks.gather([loss.item() for loss in self._unread_losses])
+        shares = self.ranks.gather([loss.item() for loss in self._unread_losses])
         entries = self.history[len(self.history) - len(self._unread_losses) :]
         for entry, parts in zip(entries, zip(*shares, strict=True), strict=True):
             entry["loss"] = self._finite(sum(parts), entry["step"])
         self._unread_losses.clear()
 
     def _evaluate(self) -> None:
-        ranks, objective = self._ranks, self._objective
         with self._job.stopwatch.phase("quality"):
             self._read_losses()
-            objective.model.eval()
-            mine = objective.score_held_out(range(ranks.mine, objective.held_out_size, ranks.count))
-            objective.model.train()
-            shares = ranks.gather(mine)
-        places = (divmod(index, ranks.count) for index in range(objective.held_out_size))
-        self.scores = [shares[rank][place] for place, rank in places]
-        loss = sum(each.loss_sum for each in self.scores) / sum(
-            each.targets for each in self.scores
-        )
-        self.history[-1]["eval_loss"] = self._finite(loss, self.step)
+        self.scores = self._scores(range(self._objective.held_out_size))
+        self.history[-1]["eval_loss"] = self._mean_loss(self.scores)
+
+    def _scores(self, items: Sequence[int]) -> list[Scored]:
+        with self._job.stopwatch.phase("quality"):
+            order = self._objective.held_out_order(items)
+            self._objective.model.eval()
+            by_item = dict(zip(order, self._score(order), strict=True))
+            self._objective.model.train()
+        return [by_item[item] for item in items]
+
+    def _mean_loss(self, scores: list[Scored]) -> float:
+        loss = sum(each.loss_sum for each in scores) / sum(each.targets for each in scores)
+        return self._finite(loss, self.step)
 
     @staticmethod
     def _finite(loss: float, step: int) -> float:

@@ -21,9 +21,17 @@ class Objective(ABC):
     model: Any
     training_size: int
     held_out_size: int
+    test_size = 0  # items scored once, at the end; their numbers follow the held-out ones'
 
     def trained_parameters(self) -> int:
         return sum(each.numel() for each in self.model.parameters() if each.requires_grad)
+
+    def forget(self) -> None:  # noqa: B027
+        """Drop what a warm-up has cached, as building a cache is timed work."""
+
+    def held_out_order(self, items: Sequence[int]) -> Sequence[int]:
+        """Return the items in the order in which they make the best batches."""
+        return items
 
     @abstractmethod
     def amounts(self, items: Sequence[int]) -> tuple[int, int]:

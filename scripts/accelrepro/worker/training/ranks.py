@@ -1,18 +1,39 @@
-"""What the processes of one run tell each other, apart from their gradients."""
+"""The processes of one run, and what they tell each other apart from their gradients."""
 
+import os
 from typing import Any, TypeVar
 
 import torch.distributed as dist
+
+from accelrepro.worker.job import Job
+from accelrepro.worker.protocol import Failed
 
 T = TypeVar("T")
 
 
 class Ranks:
-    def __init__(self) -> None:
+    def __init__(self, job: Job) -> None:
+        """Join the others, and make sure that they are as many as the settings ask for."""
+        settings = job.settings
+        backend = job.accelerator.backend
+        if settings.cpu_offload and backend != "gloo":
+            backend = f"cpu:gloo,{job.device.type}:{backend}"
+        if int(os.environ.get("WORLD_SIZE", 1)) > 1:
+            dist.init_process_group(backend)
+        elif settings.strategy != "ddp":  # the sharding engines want a group, even of one
+            dist.init_process_group(backend, store=dist.HashStore(), rank=0, world_size=1)
         self.count = dist.get_world_size() if dist.is_initialized() else 1
         self.mine = dist.get_rank() if dist.is_initialized() else 0
         # On the host, so that agreeing on something never waits for the device's queue.
         self._group = dist.new_group(backend="gloo") if self.count > 1 else None
+
+        nodes = len(set(self.gather(os.environ.get("GROUP_RANK"))))
+        job.observed.update(world_size=self.count, nodes=nodes, processes=self.count // nodes)
+        if (self.count, nodes) != (settings.processes * settings.nodes, settings.nodes):
+            raise Failed(
+                f"`processes` is {settings.processes} and `nodes` {settings.nodes}, but "
+                f"{self.count} joined, on {nodes}."
+            )
 
     def gather(self, value: T) -> list[T]:
         """Return every rank's value, once all have given theirs."""
@@ -26,5 +47,6 @@ class Ranks:
         self.gather(None)
 
     def close(self) -> None:
-        if self.count > 1:
+        self.wait_for_all()
+        if dist.is_initialized():
             dist.destroy_process_group()

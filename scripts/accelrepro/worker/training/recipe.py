@@ -6,26 +6,39 @@ from typing import Any
 
 import torch
 
+# The share of the way from the least learning rate to the peak, by the share of the decay gone.
+_DECAYS = {
+    "cosine": lambda gone: (1 + math.cos(math.pi * gone)) / 2,
+    "linear": lambda gone: 1 - gone,
+    "constant": lambda gone: 1,
+}
+
 
 class Recipe:
     def __init__(self, settings: Any, training_size: int) -> None:
-        self._seed, self._training_size = settings.seed, training_size
-        self.items_per_update: int = (
-            settings.global_batch_size or settings.batch_size * settings.processes
-        )
+        self._settings, self._training_size = settings, training_size
+        # A pipeline is kept busy only by a batch for each stage, so stages count as replicas do.
+        batches = settings.processes * settings.nodes // getattr(settings, "tensor_parallel", 1)
+        self.items_per_update: int = settings.global_batch_size or settings.batch_size * batches
         self.updates_per_epoch = math.ceil(training_size / self.items_per_update)
-        self.steps: int = settings.steps or settings.epochs * self.updates_per_epoch
-        self.warmup_steps = math.ceil(settings.warmup_ratio * self.steps)
+        self.scheduled_steps: int = settings.steps or settings.epochs * self.updates_per_epoch
+        self.steps: int = min(settings.exit_step or self.scheduled_steps, self.scheduled_steps)
+        self.warmup_steps = math.ceil(settings.warmup_ratio * self.scheduled_steps)
         self.eval_every: int = settings.eval_every or math.ceil(self.steps / 10)
-        self.schedule: str = settings.schedule.replace("constant", "constant_with_warmup")
+
+    def learning_rate(self, updates_made: int) -> float:
+        peak, least = self._settings.learning_rate, self._settings.min_learning_rate
+        if updates_made < self.warmup_steps:
+            return float(peak * updates_made / self.warmup_steps)
+        gone = (updates_made - self.warmup_steps) / (self.scheduled_steps - self.warmup_steps)
+        return float(least + (peak - least) * _DECAYS[self._settings.schedule](gone))
 
     def updates(self, after: int) -> Iterator[list[int]]:
         """Yield the items of each remaining update, in the very order of the Trainer."""
         size = self.items_per_update
-        order: list[int] = []
         for step in range(after, self.steps):
             epoch, place = divmod(step, self.updates_per_epoch)
-            if place == 0 or not order:
-                shuffler = torch.Generator().manual_seed(self._seed + epoch)
-                order = torch.randperm(self._training_size, generator=shuffler).tolist()
-            yield order[place * size : (place + 1) * size]
+            if place == 0 or step == after:
+                shuffler = torch.Generator().manual_seed(self._settings.seed + epoch)
+                order = torch.randperm(self._training_size, generator=shuffler)
+            yield order[place * size : (place + 1) * size].tolist()

@@ -14,6 +14,7 @@ from accelrepro.data.indexed import IGNORED, Documents
 class Row(NamedTuple):
     tokens: NDArray[np.int64]
     labels: NDArray[np.int64]  # the tokens again, or IGNORED where they are not to be learnt
+    documents: NDArray[np.int64] | None = None  # which each token is from, if there are several
 
     @property
     def is_target(self) -> NDArray[np.bool_]:
@@ -45,6 +46,31 @@ class Rows:
     def take(self, indexes: Sequence[int]) -> list[Row]:
         return [self[index] for index in indexes]
 
+    def thin_out(self, limit: int | None) -> None:
+        """Keep at most so many rows, spread evenly."""
+        if limit and limit < len(self):
+            kept = np.arange(limit) * len(self) // limit
+            self._starts, self.lengths = self._starts[kept], self.lengths[kept]
+
+
+class JoinedRows(Rows):
+    """The chosen documents end to end, cut into full rows wherever the cuts may fall."""
+
+    def __init__(self, tokens: Documents, chosen: NDArray[Any], max_length: int) -> None:
+        self._tokens, self._document_starts = tokens.tokens, tokens.starts[chosen]
+        self._ends = np.cumsum(tokens.lengths[chosen], dtype=np.int64)
+        self._beginnings = self._ends - tokens.lengths[chosen]
+        self._starts = np.arange(0, self._ends[-1] - 1, max_length - 1)
+        self.lengths = np.minimum(self._ends[-1] - self._starts, max_length)
+        self.documents = chosen
+
+    def __getitem__(self, index: int) -> Row:
+        places = self._starts[index] + np.arange(self.lengths[index])
+        documents = np.searchsorted(self._ends, places, side="right")
+        in_file = self._document_starts[documents] + places - self._beginnings[documents]
+        tokens = np.asarray(self._tokens[in_file], np.int64)
+        return Row(tokens, tokens, documents)
+
 
 def split_indexes(count: int, held_out: float, seed: int) -> tuple[NDArray[Any], NDArray[Any]]:
     """Return which of `count` items are for training, and which are held out."""
@@ -54,12 +80,42 @@ def split_indexes(count: int, held_out: float, seed: int) -> tuple[NDArray[Any],
     return np.sort(order[kept_back:]), np.sort(order[:kept_back])
 
 
-def split(folder: Path, held_out: float, seed: int, max_length: int) -> tuple[Rows, Rows]:
-    """Return the training rows and the held-out rows. No document is in both."""
-    tokens = Documents(folder / "tokens.bin")
-    labels = Documents(folder / "labels.bin") if (folder / "labels.bin").exists() else tokens
-    training, testing = split_indexes(len(tokens.lengths), held_out, seed)
-    return Rows(tokens, labels, training, max_length), Rows(tokens, labels, testing, max_length)
+def split_in_order(count: int, shares: Sequence[float]) -> list[NDArray[Any]]:
+    """Return Megatron's split into training, held-out and test items; the first two get some."""
+    total = sum(shares)
+    first = min(max(round(count * shares[0] / total), 1), count - 1)
+    second = max(round(count * (shares[0] + shares[1]) / total), first + 1)
+    return np.split(np.arange(count), [first, second])
+
+
+class Corpus:
+    """A prepared folder's rows for training, held out, and for a last test. No document is in two.
+
+    Rows that are scored never span documents, so that every variant is scored alike.
+    """
+
+    def __init__(self, folder: Path, settings: Any, max_length: int) -> None:
+        tokens = Documents(folder / "tokens.bin")
+        labels = Documents(folder / "labels.bin") if (folder / "labels.bin").exists() else tokens
+        usable = np.flatnonzero(tokens.lengths > 1)  # others' files may hold empty documents
+        if shares := getattr(settings, "split", None):
+            parts = split_in_order(len(usable), shares)
+        else:
+            parts = [
+                *split_indexes(len(usable), settings.held_out, settings.split_seed),
+                usable[:0],
+            ]
+        self._separate, self.held_out, self.test = (
+            Rows(tokens, labels, usable[part], max_length) for part in parts
+        )
+        self.held_out.thin_out(settings.eval_limit)
+        self.test.thin_out(settings.eval_limit)
+        self.training = self._separate
+        if getattr(settings, "concatenate", False):
+            self.training = JoinedRows(tokens, self._separate.documents, max_length)
+
+    def overlap(self) -> int:
+        return count_overlap(self._separate, self.held_out)
 
 
 def count_overlap(training: Rows, held_out: Rows) -> int:

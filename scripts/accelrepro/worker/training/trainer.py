@@ -20,8 +20,8 @@ class _OneDeviceArguments(transformers.TrainingArguments):
 
 
 class _Reporter(transformers.TrainerCallback):
-    def __init__(self, monitor: Monitor) -> None:
-        self._monitor = monitor
+    def __init__(self, monitor: Monitor, objective: NextToken) -> None:
+        self._monitor, self._objective = monitor, objective
         self._learning_rate = 0.0
         self._passes: list[torch.Tensor] = []
 
@@ -32,7 +32,7 @@ class _Reporter(transformers.TrainerCallback):
         self._passes.append(torch.stack([summed, targets, inputs["attention_mask"].sum()]))
 
     def on_train_begin(self, *_: Any, **__: Any) -> None:
-        self._monitor.start()
+        self._monitor.start(self._objective.score_held_out)
 
     def on_step_begin(self, *_: Any, lr_scheduler: Any, **__: Any) -> None:
         self._learning_rate = lr_scheduler.get_last_lr()[0]
@@ -43,16 +43,23 @@ class _Reporter(transformers.TrainerCallback):
         control.should_save = self._monitor.after_update(
             summed / targets, int(tokens), self._learning_rate
         )
+        control.should_training_stop |= self._monitor.step == self._monitor.recipe.steps
 
     def on_save(self, *_: Any, **__: Any) -> None:
         self._monitor.saved()
 
     def on_train_end(self, *_: Any, optimizer: Any, **__: Any) -> None:
-        self._monitor.finish(optimizer)
+        # fp16's loss scaling drops an update whose gradients overflow, and only Adam keeps count.
+        counts = (int(each["step"]) for each in optimizer.state.values())
+        self._monitor.finish(updates_made=max(counts, default=0))
 
 
 def train(job: Job, objective: NextToken, monitor: Monitor) -> None:
-    settings, recipe, reporter = job.settings, monitor.recipe, _Reporter(monitor)
+    settings, recipe, reporter = job.settings, monitor.recipe, _Reporter(monitor, objective)
+    with job.stopwatch.phase("warm_up"):
+        first_rows = range(min(settings.batch_size, objective.training_size))
+        objective.summed_loss(objective.model, first_rows).backward()
+        objective.model.zero_grad()
 
     class ReportingTrainer(transformers.Trainer):
         def compute_loss(self, model: Any, inputs: Batch, **options: Any) -> Any:
@@ -64,12 +71,14 @@ def train(job: Job, objective: NextToken, monitor: Monitor) -> None:
         output_dir=str(monitor.checkpoints.root),
         per_device_train_batch_size=settings.batch_size,
         gradient_accumulation_steps=recipe.items_per_update // settings.batch_size,
-        max_steps=recipe.steps,
+        max_steps=recipe.scheduled_steps,
         learning_rate=settings.learning_rate,
         weight_decay=settings.weight_decay,
+        adam_beta1=settings.adam_beta1,
+        adam_beta2=settings.adam_beta2,
         adam_epsilon=settings.adam_epsilon,
         max_grad_norm=settings.max_grad_norm,
-        lr_scheduler_type=recipe.schedule,
+        lr_scheduler_type=settings.schedule.replace("constant", "constant_with_warmup"),
         warmup_steps=recipe.warmup_steps,
         bf16=settings.precision == "bf16",
         fp16=settings.precision == "fp16",

@@ -61,7 +61,7 @@ class Classifier(nn.Module):
         if job.settings.adapter != "none" or job.settings.classes:
             raise Failed("cifar-resnet is trained whole: it takes no `adapter` and no `classes`.")
         if not job.model["random_weights"]:
-            safetensors.torch.load_model(network, Path(job.model["folder"]) / "model.safetensors")
+            safetensors.torch.load_model(network, Path(job.model["weights"]) / "model.safetensors")
         return network
 
     def train(self, mode: bool = True) -> "Classifier":
@@ -92,8 +92,9 @@ class Classifier(nn.Module):
             write_json(folder / "config.json", self.config)
             safetensors.torch.save_model(self.network, str(folder / "model.safetensors"))
         else:
-            options = {"save_embedding_layers": False} if self._is_frozen else {}
-            self.network.save_pretrained(folder, **options)
+            from accelrepro.worker.saving import save_pretrained  # it brings in transformers
+
+            save_pretrained(self.network, folder)
             write_json(folder / "preprocessor_config.json", self.statistics)
 
 
@@ -111,7 +112,7 @@ def _pretrained(job: Job, classes: list[str]) -> Any:
     if job.model["random_weights"]:
         return auto.from_config(config)
     network, loading = auto.from_pretrained(
-        job.model["folder"],
+        job.model["weights"],
         config=config,
         dtype=torch.float32,
         ignore_mismatched_sizes=not keeps_head,

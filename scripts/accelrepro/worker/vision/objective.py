@@ -22,6 +22,10 @@ class Classification(Objective):
             torch.channels_last if job.settings.channels_last else torch.contiguous_format
         )
         self.model = model.to(job.device, memory_format=self._layout)  # type: ignore[call-overload]
+        # Now, as a strategy may flatten and divide them.
+        self._parameters = sum(each.numel() for each in model.parameters())
+        kernels = [each for each in model.parameters() if each.dim() == 4 and each.shape[2] > 1]
+        self._is_channels_last = bool(kernels) and not any(k.is_contiguous() for k in kernels)
         self.training, self.held_out = training, held_out
         self.training_size, self.held_out_size = len(training), len(held_out)
         self._mean, self._deviation = (
@@ -58,11 +62,12 @@ class Classification(Objective):
     def score(self, images: Images, items: Sequence[int]) -> list[Scored]:
         """`predicted` is None where the model's choice is none of the data's classes."""
         scores = []
+        # The call operator would compile a second time.
+        forward = self.model.forward if self._settings.compile else self.model
         for first in range(0, len(items), self._settings.batch_size):
             batch = items[first : first + self._settings.batch_size]
             with arithmetic(self._job, torch.float32):
-                # Not through the call operator, which would compile a second time.
-                logits = self.model.forward(self._pixels(images, batch, {})).float()
+                logits = forward(self._pixels(images, batch, {})).float()
             targets = self._targets(images, batch)
             losses = torch.nn.functional.cross_entropy(logits, targets, reduction="none").tolist()
             chosen = map(self._class_of_output.get, logits.argmax(-1).tolist())
@@ -73,14 +78,11 @@ class Classification(Objective):
     def observing(self) -> Iterator[None]:
         yield
         assert self._computed_in
-        kernels = [
-            each for each in self.model.parameters() if each.dim() == 4 and each.shape[2] > 1
-        ]
         confirm(
             self._job,
             precision=PRECISIONS[self._computed_in],
-            channels_last=bool(kernels) and not any(each.is_contiguous() for each in kernels),
-            parameters=sum(each.numel() for each in self.model.parameters()),
+            channels_last=self._is_channels_last,
+            parameters=self._parameters,
         )
 
     def _pixels(

@@ -1,0 +1,58 @@
+"""Finding a model's parts, and putting it together again after it was divided."""
+
+import copy
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch import nn
+
+
+def without_adapter(model: Any) -> Any:
+    """Return the transformers model within, whose layers hold any adapter's weights."""
+    return model.get_base_model() if hasattr(model, "get_base_model") else model
+
+
+def stack_of(model: Any) -> nn.ModuleList:
+    """Return a language model's list of blocks."""
+    modules = without_adapter(model).base_model.modules()
+    return next(each for each in modules if isinstance(each, nn.ModuleList))
+
+
+def blocks_of(model: nn.Module) -> list[nn.Module]:
+    """Return the members of a model's outermost lists: what is worth gathering at one time."""
+    if isinstance(model, nn.ModuleList):
+        return [block for block in model if has_weights(block)]
+    return [block for child in model.children() for block in blocks_of(child)]
+
+
+def has_weights(module: nn.Module) -> bool:
+    return next(module.parameters(), None) is not None
+
+
+def dropout_rates(config: Any) -> dict[str, float]:
+    """Return the config's dropout rates, which each architecture names in its own way."""
+    return {
+        name: rate
+        for name, rate in config.to_dict().items()
+        if name.endswith(("dropout", "pdrop", "dropout_prob")) and isinstance(rate, int | float)
+    }
+
+
+def hollow_copy(model: nn.Module) -> Any:
+    """Return the model's structure and buffers, with parameters that take no memory."""
+    hollow = {
+        id(each): nn.Parameter(torch.empty_like(each, device="meta"), each.requires_grad)
+        for each in model.parameters()
+    }
+    return copy.deepcopy(model, hollow)
+
+
+def fill(hollow: nn.Module, tensors: Mapping[str, torch.Tensor]) -> None:
+    """Put the tensors in their places. Weights that were tied stay so."""
+    for name, parameter in list(hollow.named_parameters()):
+        real = nn.Parameter(tensors[name].cpu(), parameter.requires_grad)
+        torch.utils.swap_tensors(parameter, real)
+    for name, buffer in hollow.named_buffers():
+        if name in tensors:
+            buffer.copy_(tensors[name])

@@ -1,0 +1,31 @@
+"""Saves a trained language model, in the format that the settings ask for."""
+
+from pathlib import Path
+from typing import Any
+
+from accelrepro.worker import checkpoints
+from accelrepro.worker.job import Job
+from accelrepro.worker.protocol import Failed
+
+
+def save_pretrained(model: Any, folder: Path) -> None:
+    # PEFT would otherwise ask the Hub whether the base's vocabulary has been resized.
+    options = {"save_embedding_layers": False} if hasattr(model, "active_peft_config") else {}
+    model.save_pretrained(folder, **options)
+
+
+def save_trained(job: Job, model: Any, tokenizer: Any, steps: int) -> None:
+    settings, folder = job.settings, job.output / "model"
+    if job.model["has_other_vocabulary"]:
+        for config in (model.config, model.generation_config):
+            for name in ("bos_token_id", "eos_token_id", "pad_token_id"):
+                setattr(config, name, getattr(tokenizer, name))
+    tokenizer.save_pretrained(folder)
+    if settings.save_format == "hf":
+        save_pretrained(model, folder)
+        return
+    weights, sizes = model.state_dict(), (settings.tensor_parallel, settings.pipeline_parallel)
+    checkpoints.write_megatron(weights, model.config, folder, *sizes, iteration=steps)
+    model.generation_config.save_pretrained(folder)
+    if error := checkpoints.largest_error(weights, folder, model.config):
+        raise Failed(f"The shards that were saved differ from the model by up to {error:.2g}.")

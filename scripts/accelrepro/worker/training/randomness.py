@@ -1,0 +1,23 @@
+"""Each process's random numbers, which a resumed run must take up where they stopped."""
+
+from pathlib import Path
+
+import torch
+
+from accelrepro.files import replacing
+from accelrepro.worker.job import Job
+
+
+def save_random_state(job: Job, folder: Path) -> None:
+    state = {"cpu": torch.get_rng_state()}
+    if job.device.type != "cpu":
+        state["device"] = torch.get_device_module(job.device).get_rng_state()
+    with replacing(folder / f"random-{job.rank}.pt") as file:
+        torch.save(state, file)
+
+
+def load_random_state(job: Job, folder: Path) -> None:
+    state = torch.load(folder / f"random-{job.rank}.pt", weights_only=True)
+    torch.set_rng_state(state["cpu"])
+    if "device" in state:
+        torch.get_device_module(job.device).set_rng_state(state["device"])

@@ -1,0 +1,150 @@
+"""`fsdp` and `tensor_parallel`, alone or together, on torch's device mesh."""
+
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch.distributed.checkpoint import state_dict as states
+from torch.distributed.device_mesh import init_device_mesh
+from torch.distributed.fsdp import CPUOffloadPolicy, MixedPrecisionPolicy, fully_shard
+from torch.distributed.tensor import DTensor
+
+from accelrepro.files import read_json, write_json
+from accelrepro.worker.anatomy import blocks_of, fill, hollow_copy
+from accelrepro.worker.job import Job
+from accelrepro.worker.precision import DTYPES, confirm
+from accelrepro.worker.training.monitor import Monitor
+from accelrepro.worker.training.objective import Objective
+from accelrepro.worker.training.optimizers import LossScale
+from accelrepro.worker.training.strategies.base import Pass
+from accelrepro.worker.training.strategies.distributed_state import (
+    load_distributed,
+    save_distributed,
+)
+from accelrepro.worker.training.strategies.stepping import Stepping
+from accelrepro.worker.training.strategies.tensor_parallel import share_layers
+
+# By parameters' names: stages would otherwise overwrite each other's numbered groups.
+_BY_NAME = states.StateDictOptions(flatten_optimizer_state_dict=True)
+
+
+class Mesh(Stepping):
+    def __init__(self, job: Job, objective: Objective, monitor: Monitor) -> None:
+        super().__init__(job, objective, monitor)
+        settings, self._hollow = self.settings, hollow_copy(self.model)
+        self._scratch = monitor.checkpoints.root / "whole"
+        tensor = getattr(settings, "tensor_parallel", 1)
+        stages = getattr(settings, "pipeline_parallel", 1)
+        self.replicas = self.ranks.count // (tensor * stages)
+        # Neighbours share a layer, as they exchange the most. FSDP with one shard is DDP.
+        shards = self.replicas if settings.strategy == "fsdp" else 1
+        self.mesh = init_device_mesh(
+            job.device.type,
+            (stages, self.replicas // shards, shards, tensor),
+            mesh_dim_names=("stage", "copy", "shard", "tensor"),
+        )
+        self.random_stream = self.ranks.mine // tensor
+        self.replica = self.random_stream % self.replicas
+        self.speaks_for_replica = self.ranks.mine % tensor == 0
+
+        self.forward = self._own_part()
+        if tensor > 1:
+            share_layers(self.model, self.mesh["tensor"], settings.sequence_parallel)
+        if settings.strategy == "fsdp" or self.replicas > 1:
+            self._shard()
+        else:
+            self.model.to(job.device)
+        self.make_optimizer()
+        confirm(job, **self._observed())
+
+    def save(self, folder: Path) -> None:
+        self._share_buffers()
+        save_distributed(self._changing(), folder)
+        if self.job.rank == 0:
+            write_json(folder / "loss_scale.json", asdict(self.scale))
+
+    def load(self, folder: Path) -> None:
+        state = self._changing()
+        load_distributed(state, folder)
+        states.set_optimizer_state_dict(
+            self.model, self.optimizer, state["optimizer"], options=_BY_NAME
+        )
+        self.scale = LossScale(**read_json(folder / "loss_scale.json"))
+
+    def whole_model(self) -> Any:
+        # Through the disk, so that no device ever holds more than its own part.
+        save_distributed(self.model.state_dict(), self._scratch)
+        if self.job.rank == 0:
+            shapes = self._hollow.state_dict()
+            names = [name for name, _ in self._hollow.named_parameters()]
+            names += [name for name, _ in self._hollow.named_buffers() if name in shapes]
+            tensors = {name: torch.empty_like(shapes[name], device="cpu") for name in names}
+            load_distributed(tensors, self._scratch, alone=True)
+            fill(self._hollow, tensors)
+            shutil.rmtree(self._scratch)
+        return self._hollow
+
+    def _own_part(self) -> Any:
+        """Return the module that this process runs."""
+        return self.model
+
+    def _shard(self) -> None:
+        settings = self.settings
+        options: dict[str, Any] = {"mesh": self.mesh["copy", "shard"]}
+        if settings.strategy == "fsdp":
+            options["mesh"] = self.mesh["shard"]
+        if settings.cpu_offload:
+            options["offload_policy"] = CPUOffloadPolicy(pin_memory=self.job.device.type != "cpu")
+        # Half the bytes to gather. Batch statistics, though, need fp32 weights beside them.
+        has_statistics = any(hasattr(each, "running_mean") for each in self.model.modules())
+        if settings.precision != "fp32" and not has_statistics:
+            options["mp_policy"] = MixedPrecisionPolicy(DTYPES[settings.precision], torch.float32)
+        for module in [*blocks_of(self.model), self.forward]:
+            fully_shard(module, **options)
+
+    def _observed(self) -> dict[str, Any]:
+        """Read the layout off the parameters themselves."""
+        widths = {"shard": 0, "tensor": 1}
+        for parameter in self.model.parameters():
+            mesh = getattr(parameter, "device_mesh", None)
+            widths.update(zip(mesh.mesh_dim_names, mesh.shape, strict=True) if mesh else [])
+        is_sharded = widths["shard"] > 0 and "copy" not in widths
+        return {"strategy": "fsdp" if is_sharded else "ddp", "tensor_parallel": widths["tensor"]}
+
+    @contextmanager
+    def _without_averaging(self) -> Iterator[None]:
+        # Sharded gradients are exchanged after every pass, or each process would hold them whole.
+        waits = self.settings.strategy == "ddp" and self.replicas > 1
+        if waits:
+            self.forward.set_requires_gradient_sync(False)
+        yield
+        if waits:
+            self.forward.set_requires_gradient_sync(True)
+
+    def _accumulate(self, passes: list[Pass]) -> torch.Tensor:
+        loss = self._run(passes)
+        # A norm's gradient is still a sum over the sequence's parts, an embedding's still whole.
+        for each in self.trained:
+            if isinstance(each, DTensor) and isinstance(each.grad, DTensor):
+                each.grad = each.grad.redistribute(placements=each.placements)
+        return loss
+
+    def _run(self, passes: list[Pass]) -> torch.Tensor:
+        return super()._accumulate(passes)
+
+    def _changing(self) -> dict[str, Any]:
+        tensors = self.model.state_dict(keep_vars=True)
+        return {
+            "model": {
+                name: each.detach()
+                for name, each in tensors.items()
+                if each.requires_grad or not isinstance(each, torch.nn.Parameter)
+            },
+            "optimizer": states.get_optimizer_state_dict(
+                self.model, self.optimizer, options=_BY_NAME
+            ),
+        }

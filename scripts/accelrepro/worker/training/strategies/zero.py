@@ -1,0 +1,133 @@
+"""`zero1`, `zero2` and `zero3`, by DeepSpeed."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from accelrepro.worker.anatomy import fill, hollow_copy
+from accelrepro.worker.checkpoints.unpickling import only_allowed_types
+from accelrepro.worker.job import Job
+from accelrepro.worker.precision import DTYPES, confirm
+from accelrepro.worker.protocol import Unsupported
+from accelrepro.worker.training.monitor import Monitor
+from accelrepro.worker.training.objective import Objective
+from accelrepro.worker.training.optimizers import GROWTH_INTERVAL, make_optimizer
+from accelrepro.worker.training.strategies.base import Pass, Strategy
+
+# DeepSpeed's own buckets are 500 million elements, whatever the size of the model.
+_LARGEST_BUCKET = 50_000_000
+
+
+class Zero(Strategy):
+    def __init__(self, job: Job, objective: Objective, monitor: Monitor) -> None:
+        super().__init__(job, objective, monitor)
+        self._deepspeed = _import_deepspeed(job)
+        self._hollow = hollow_copy(self.model)
+        trained = [each for each in self.model.parameters() if each.requires_grad]
+        fused = job.accelerator.has_fused_adam or self.settings.cpu_offload
+        passes = monitor.recipe.items_per_update // (self.replicas * self.settings.batch_size)
+        self._engine, *_ = self._deepspeed.initialize(
+            model=self.model,
+            optimizer=make_optimizer(self.settings, trained, fused),
+            config=_config(job, passes, sum(each.numel() for each in trained)),
+        )
+        confirm(
+            job,
+            strategy=f"zero{int(self._engine.zero_optimization_stage())}",
+            cpu_offload=self._engine.zero_use_cpu_optimizer(),
+        )
+
+    def save(self, folder: Path) -> None:
+        self._engine.save_checkpoint(folder, exclude_frozen_parameters=True)
+
+    def load(self, folder: Path) -> None:
+        with only_allowed_types():
+            self._engine.load_checkpoint(folder, load_module_strict=False)
+
+    def overflows(self) -> int:
+        return int(self._engine.skipped_steps)
+
+    def whole_model(self) -> Any:
+        tensors = dict(self.model.named_buffers())
+        for name, parameter in self.model.named_parameters():
+            if parameter.requires_grad:  # the optimiser's fp32 copy, not the rounded working one
+                whole = self._deepspeed.utils.safe_get_full_fp32_param(parameter)
+            else:
+                with self._deepspeed.zero.GatheredParameters(parameter):
+                    whole = parameter.detach().clone()
+            if self.job.rank == 0:
+                tensors[name] = whole.to("cpu", self._hollow.get_parameter(name).dtype, copy=True)
+        if self.job.rank == 0:
+            fill(self._hollow, tensors)
+        return self._hollow
+
+    def _update(self, passes: list[Pass], learning_rate: float) -> torch.Tensor:
+        for group in self._engine.optimizer.param_groups:
+            group["lr"] = learning_rate
+        loss = torch.zeros((), device=self.job.device)
+        for number, each in enumerate(passes, start=1):
+            loss += self._forward_and_back(each, is_last=number == len(passes))
+        return loss
+
+    def _warm_up(self, idle: Pass) -> None:
+        self._forward_and_back(idle, is_last=False)  # it adds zeros to the first gradients
+
+    def _forward_and_back(self, batch: Pass, is_last: bool) -> torch.Tensor:
+        self._engine.set_gradient_accumulation_boundary(is_last)
+        loss = self.objective.summed_loss(self._engine, batch.items) * batch.weight
+        self._engine.backward(loss * self.replicas, scale_wrt_gas=False)
+        self._engine.step()
+        return loss.detach()
+
+
+def _import_deepspeed(job: Job) -> Any:
+    os.environ["DS_ACCELERATOR"] = job.device.type
+    os.environ.setdefault("LOCAL_RANK", "0")
+    try:
+        import deepspeed
+
+        is_fit = job.settings.precision != "fp16" or deepspeed.get_accelerator().is_fp16_supported()
+    except (ImportError, ValueError) as error:
+        raise Unsupported(f"DeepSpeed cannot be used on this device: {error}") from error
+    if not is_fit:
+        raise Unsupported("DeepSpeed does not train in fp16 on this device.")
+    # Only inference uses this kernel. It takes a minute to compile, and if that is killed, a
+    # lock stays behind on which every later run waits.
+    deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
+    return deepspeed
+
+
+def _config(job: Job, passes: int, trained_count: int) -> dict[str, Any]:
+    settings, stage = job.settings, int(job.settings.strategy.removeprefix("zero"))
+    bucket = min(trained_count, _LARGEST_BUCKET)
+    zero: dict[str, Any] = {
+        "stage": stage,
+        "reduce_bucket_size": bucket,
+        "allgather_bucket_size": bucket,
+    }
+    if settings.cpu_offload:
+        offload = {"device": "cpu", "pin_memory": job.device.type != "cpu"}
+        zero |= {"offload_optimizer": offload} | ({"offload_param": offload} if stage == 3 else {})
+    # A classifier keeps fp32 weights where it can, for the sake of its batch statistics.
+    keeps_fp32 = getattr(settings, "weights_precision", "fp32") == "fp32"
+    return {
+        "train_micro_batch_size_per_gpu": settings.batch_size,
+        "gradient_accumulation_steps": passes,
+        "gradient_clipping": settings.max_grad_norm,
+        "zero_optimization": zero,
+        "zero_allow_untested_optimizer": True,
+        "zero_force_ds_cpu_optimizer": False,  # it needs a compiler; torch's fused one does not
+        "torch_autocast": {
+            "enabled": settings.precision != "fp32",
+            "dtype": str(DTYPES[settings.precision]).removeprefix("torch."),
+        },
+        "bf16": {"enabled": settings.precision == "bf16" and not keeps_fp32},
+        "fp16": {
+            "enabled": settings.precision == "fp16",
+            "initial_scale_power": settings.loss_scale.bit_length() - 1,
+            "loss_scale_window": GROWTH_INTERVAL,
+            "hysteresis": 1,
+        },
+    }
