@@ -26,3 +26,8 @@ rule check_ready:
         jobs.preparations,
     output:
         touch(".accelrepro/ready"),
+    params:
+        command=jobs.command,
+        plan=jobs.plan_file,
+    shell:
+        "{params.command:q} check {params.plan:q}"

@@ -8,6 +8,7 @@ from typing import Literal
 
 from pydantic import BaseModel
 
+from accelrepro.data.checkpoint_formats import checkpoint_files, checkpoint_format
 from accelrepro.errors import UserError
 from accelrepro.files import digest, sha256_of
 
@@ -73,9 +74,8 @@ class Found(BaseModel):
 
     @classmethod
     def of_model(cls, folder: Path) -> "Found":
-        names = names_in(folder)
-        adapter = [name for name in names if name.startswith("adapter_")]
-        return cls.of_files(folder / name for name in adapter or choose_model_files(names, True))
+        files = sorted(folder.glob("adapter_*")) or model_files(folder, weights=True)
+        return cls.of({file: sha256_of(file) for file in files}, root=folder)
 
     @property
     def folder(self) -> Path:
@@ -96,15 +96,44 @@ def names_in(folder: Path) -> list[str]:
     return sorted(path.name for path in folder.iterdir())
 
 
+def model_files(folder: Path, weights: bool) -> list[Path]:
+    """Return the files of a model on disk, in the transformers format or as a checkpoint."""
+    kind, names = checkpoint_format(folder), names_in(folder)
+    # Of the checkpoints, only Megatron's say what shape the model has.
+    if "config.json" not in names and kind not in ("megatron", "hf", None):
+        raise UserError(
+            f"{folder} is a checkpoint without config.json. Say which model it is of: "
+            "`model: {name: MODEL, checkpoint: FOLDER}`."
+        )
+    if kind not in ("hf", None):
+        described = [folder / name for name in _matching(names, *_DESCRIPTIONS)]
+        if not (described or weights):
+            raise UserError(f"{folder} is a checkpoint without a tokenizer. Set `tokenizer`.")
+        return described + (checkpoint_files(folder) if weights else [])
+    try:
+        return [folder / name for name in choose_model_files(names, weights)]
+    except UserError as error:
+        raise UserError(f"{folder} {error}") from None
+
+
+def weight_files(folder: Path) -> list[Path]:
+    return checkpoint_files(folder) or [folder / name for name in _weights(names_in(folder))]
+
+
 def choose_model_files(names: Iterable[str], weights: bool) -> list[str]:
     """Return the files that transformers reads, without other frameworks' copies of the weights."""
     top_level = sorted(name for name in names if "/" not in name)
     if "config.json" not in top_level:
         raise UserError("has no config.json, so it is not a model in the transformers format.")
-    chosen = [name for name in top_level if any(fnmatch(name, each) for each in _DESCRIPTIONS)]
-    if not weights:
-        return chosen
+    return _matching(top_level, *_DESCRIPTIONS) + (_weights(top_level) if weights else [])
+
+
+def _weights(names: list[str]) -> list[str]:
     for pattern in _WEIGHTS_BY_PREFERENCE:
-        if matching := [name for name in top_level if fnmatch(name, pattern)]:
-            return chosen + matching
+        if matching := _matching(names, pattern):
+            return matching
     raise UserError("has no weights. To start without any, set `random_weights: true`.")
+
+
+def _matching(names: list[str], *patterns: str) -> list[str]:
+    return [name for name in names if any(fnmatch(name, pattern) for pattern in patterns)]

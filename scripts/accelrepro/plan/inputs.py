@@ -8,9 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from accelrepro import layout
+from accelrepro.data.checkpoint_formats import checkpoint_format
 from accelrepro.data.images import image_files
-from accelrepro.data.sources import Download, Found, choose_model_files, names_in
+from accelrepro.data.sources import Download, Found, model_files, names_in, weight_files
 from accelrepro.data.tables import is_data_file
+from accelrepro.data.vocabulary import tokenizer_files
 from accelrepro.errors import UserError, suggest
 from accelrepro.files import digest, sha256_of
 from accelrepro.plan.checksums import Checksums
@@ -33,28 +35,35 @@ class InputResolver:
             each.resolve() for each in (layout.RESULTS, layout.REPORTS, config.cache)
         }
 
-    def model(self, source: ModelSource, tokenizer_only: bool = False) -> Input:
-        weights = not (source.random_weights or tokenizer_only)
+    def model(self, source: ModelSource) -> Input:
         options = source.model_dump(include={"random_weights", "config"}, exclude_defaults=True)
         if source.architecture:
-            return self._architecture(source.architecture, options, tokenizer_only)
-        assert source.name
-        options = {} if tokenizer_only else options
-        location = self._location(source.name)
-        memo = self._memo("model" if weights else "model without weights", source.name)
-        name = f"{source.name} (a copy on disk)" if location else source.name
-        folder = location or self._folder / Path(source.name).expanduser()
-        if folder.is_dir():
-            try:
-                files = [folder / name for name in choose_model_files(names_in(folder), weights)]
-            except UserError as error:
-                raise UserError(f"{folder} {error}") from None
-            return self._local(name, options, self._checksums.of(memo, files))
-        # `models/mine` looks like a Hub name, but is none if it was a folder before.
-        if location or not _HUB_NAME.fullmatch(source.name) or self._checksums.remembered(memo):
-            return self._local(name, options, self._absent(memo, folder))
-        pins = {"hub": source.name, "revision": source.revision}
-        return self._remote(source.name, options, pins, kind="model", weights=weights)
+            options |= {} if source.checkpoint else {"random_weights": True}
+            model = self._architecture(source.architecture, options)
+        else:
+            assert source.name
+            weights = not (source.random_weights or source.checkpoint)
+            model = self._named(source.name, source.revision, options, weights)
+        if source.checkpoint:
+            model.checkpoint = self._checkpoint(source.checkpoint)
+            model.identity["checkpoint"] = model.checkpoint.identity
+        return model
+
+    def tokenizer_of(self, source: ModelSource) -> Input:
+        if not source.name:
+            raise UserError(
+                "an `architecture` has no tokenizer, and this task needs one. Set `tokenizer`."
+            )
+        return self._named(source.name, source.revision, {}, weights=False)
+
+    def tokenizer(self, name: str) -> Input:
+        memo = self._memo("tokenizer", name)
+        path = self._location(name) or self._folder / Path(name).expanduser()
+        if path.exists():
+            return self._local(name, {}, self._checksums.of(memo, tokenizer_files(path)))
+        if self._is_on_the_hub(name, memo) and not name.endswith((".json", ".model")):
+            return self._remote(name, {}, {"hub": name}, kind="model", weights=False)
+        return self._local(name, {}, self._absent(memo, path))
 
     def data(self, source: DataSource, task: Task) -> Input:
         options, origin = source.selection(), source.hub or source.location or source.url
@@ -102,19 +111,44 @@ class InputResolver:
             checksums |= self._checksums.of(memo, files) if files else self._absent(memo, path)
         return self._local(", ".join(patterns), {}, checksums, root=self._folder)
 
-    def _architecture(self, name: str, options: dict[str, Any], tokenizer_only: bool) -> Input:
+    def _named(
+        self, name: str, revision: str | None, options: dict[str, Any], weights: bool
+    ) -> Input:
+        location = self._location(name)
+        memo = self._memo("model" if weights else "model without weights", name)
+        shown = f"{name} (a copy on disk)" if location else name
+        folder = location or self._folder / Path(name).expanduser()
+        if folder.is_dir():
+            checksums = self._checksums.of(memo, model_files(folder, weights))
+        elif self._is_on_the_hub(name, memo):
+            pins = {"hub": name, "revision": revision}
+            return self._remote(name, options, pins, kind="model", weights=weights)
+        else:
+            checksums = self._absent(memo, folder)
+        return self._local(shown, options, checksums, root=folder)
+
+    def _is_on_the_hub(self, name: str, memo: str) -> bool:
+        # `models/mine` looks like a Hub name, but is none if it was a folder before.
+        was_here = self._location(name) or self._checksums.remembered(memo)
+        return bool(_HUB_NAME.fullmatch(name)) and not was_here
+
+    def _checkpoint(self, name: str) -> Input:
+        folder, memo = self._folder / Path(name).expanduser(), self._memo(f"checkpoint {name}", "")
+        if not folder.is_dir():
+            return self._local(name, {}, self._absent(memo, folder), root=folder)
+        if not checkpoint_format(folder):
+            raise UserError(f"{folder} holds no checkpoint of a known format.")
+        return self._local(name, {}, self._checksums.of(memo, weight_files(folder)), root=folder)
+
+    def _architecture(self, name: str, options: dict[str, Any]) -> Input:
         if name not in (shipped := names_in(layout.ARCHITECTURES)):
             raise UserError(f"no architecture is called '{name}'. {suggest(name, shipped)}")
-        if tokenizer_only:
-            raise UserError(
-                "an `architecture` has no tokenizer, and this task needs one. "
-                "Use `name` with `random_weights: true`."
-            )
         config = layout.ARCHITECTURES / name / "config.json"
-        options = options | {"random_weights": True}
         return self._local(name, options, {str(config): sha256_of(config)})
 
     def _data_files(self, path: Path, pattern: str, task: Task) -> list[Path]:
+        if task.prepared_format == "tokens" and (pairs := self._token_pairs(path, pattern)):
+            return pairs
         if path.is_file():
             return [path]
         if not path.is_dir():
@@ -125,6 +159,15 @@ class InputResolver:
         files = files or sorted(filter(is_data_file, filter(Path.is_file, path.iterdir())))
         if not files:
             raise UserError(f"{path} holds no data files. Name a file, or a glob such as */*.")
+        return files
+
+    def _token_pairs(self, path: Path, pattern: str) -> list[Path]:
+        """Return Megatron's pairs, named by either file, a glob, or their prefix as it does."""
+        named = [path] if path.exists() else self._glob(pattern) or self._glob(f"{pattern}.bin")
+        stems = dict.fromkeys(f.with_suffix("") for f in named if f.suffix in (".bin", ".idx"))
+        files = [Path(f"{stem}{suffix}") for stem in stems for suffix in (".bin", ".idx")]
+        for file in (file for file in files if not file.is_file()):
+            raise UserError(f"{file} does not exist. A .bin and its .idx belong together.")
         return files
 
     def _glob(self, pattern: str) -> list[Path]:

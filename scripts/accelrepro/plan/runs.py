@@ -22,6 +22,8 @@ from accelrepro.plan.schema import (
 )
 from accelrepro.plan.study import DATA_ROLES
 
+_WHERE_IT_RUNS = {"container", "image", "base_image"}
+
 
 def add_studies(plan: Plan, studies: list[Study], checksums: Checksums) -> None:
     labels = [
@@ -60,7 +62,7 @@ class _StudyPlanner:
             name=study.name,
             is_shipped=study.is_shipped,
             experiments=[self._planned[name] for name in study.experiments if name in wanted],
-            **study.keys.model_dump(include={"title", "description", "source"}),
+            **study.keys.model_dump(exclude={"experiments"}),
         )
 
     def _lineage(self, experiment: Experiment) -> list[tuple[Experiment, str]]:
@@ -121,9 +123,11 @@ class _StudyPlanner:
             for variant in experiment.variants.values()
             if variant.name in wanted[experiment.name]
         ]
+        named = {role: inputs.get(role) for role in experiment.keys.roles()}
+        named |= {"model": model, "checkpoint": model and model.checkpoint}
         return PlannedExperiment(
             name=experiment.name,
-            inputs=inputs | ({"model": model} if model else {}),
+            inputs={role: source for role, source in named.items() if source},
             variants=variants,
             **experiment.keys.model_dump(include={"task", "title", "description", "tolerance"}),
         )
@@ -161,18 +165,28 @@ class _StudyPlanner:
             with self._at(experiment, "inputs"):
                 inputs["inputs"] = self._resolver.files(experiment.keys.inputs)
         if experiment.task.needs_tokenizer:
-            # Training keeps the tokenizer, so all data can be prepared before any model is made.
-            origin = [experiment, *(each for each, _ in self._lineage(experiment))][-1]
-            assert origin.keys.model
-            with self._at(origin, "model"):
-                inputs["tokenizer"] = self._resolver.model(origin.keys.model, tokenizer_only=True)
+            inputs["tokenizer"] = self._tokenizer(experiment)
         return inputs
+
+    def _tokenizer(self, experiment: Experiment) -> Input:
+        # Every task keeps the tokenizer, so all data can be prepared before any model is made.
+        lineage = [experiment, *(each for each, _ in self._lineage(experiment))]
+        for each in lineage:
+            if each.keys.tokenizer:
+                with self._at(each, "tokenizer"):
+                    return self._resolver.tokenizer(each.keys.tokenizer)
+        assert lineage[-1].keys.model
+        with self._at(lineage[-1], "model"):
+            return self._resolver.tokenizer_of(lineage[-1].keys.model)
 
     def _preparation(
         self, experiment: Experiment, variant: Variant, inputs: dict[str, Input]
     ) -> str:
         task, options = experiment.task, variant.settings.preparation()
         identities = {role: source.identity for role, source in inputs.items()}
+        # A ready pair is linked to, so it counts where that is.
+        data = inputs["data"].local.files if "data" in inputs and inputs["data"].local else []
+        identities |= {str(file.absolute()): {} for file in data if file.suffix == ".bin"}
         name = digest([experiment.keys.task, task.method_version, identities, options])[:12]
         key = f"{task.prepared_format}-{name}"
         self._plan.preparations[key] = Preparation(
@@ -206,7 +220,13 @@ class _StudyPlanner:
                 "method_version": experiment.task.method_version,
                 "settings": variant.settings.identity(),
                 "model": model and model.identity,
-                **{role: source.identity for role, source in inputs.items() if role != "tokenizer"},
+                **plan.config.model_dump(include=_WHERE_IT_RUNS, exclude_defaults=True),
+                # The model's own tokenizer is part of the model.
+                **{
+                    role: inputs[role].identity
+                    for role in experiment.keys.roles()
+                    if role in inputs
+                },
             }
             name = f"{layout.slug(variant.name)}-r{repeat}-{digest(identity)[:10]}"
             home = parent / layout.slug(experiment.name) / name

@@ -27,6 +27,12 @@ class ModelSource(Strict):
     architecture: str | None = Field(
         None, description="A shipped shape, with random weights and no download, in place of `name`"
     )
+    checkpoint: str | None = Field(
+        None,
+        min_length=1,
+        description="A folder with weights for that `name` or `architecture`: a Megatron, ZeRO "
+        "or torch distributed checkpoint, or PanGu-α's MindSpore arrays",
+    )
     random_weights: bool = Field(
         False, description="Take the architecture and tokenizer only, and download no weights"
     )
@@ -54,6 +60,8 @@ class ModelSource(Strict):
             raise ValueError("give exactly one of `name`, `from` and `architecture`.")
         if not self.name and (self.revision or self.random_weights):
             raise ValueError("`revision` and `random_weights` go with `name`.")
+        if self.checkpoint and (self.upstream or self.random_weights):
+            raise ValueError("`checkpoint` goes with neither `from` nor `random_weights`.")
         return self
 
 
@@ -125,6 +133,12 @@ class ExperimentKeys(Strict):
         None, description="A Hub name, a folder, or the keys under Model"
     )
     data: DataSource | None = Field(None, description="A path, a URL, or the keys under Data")
+    tokenizer: str | None = Field(
+        None,
+        min_length=1,
+        description="For `pretrain` and `finetune`, in place of the model's own: a Hub name, a "
+        "folder or a vocabulary file",
+    )
     examples: DataSource | None = Field(
         None, description="For `evaluate`: the solved questions that `shots` draws on"
     )
@@ -147,7 +161,9 @@ class ExperimentKeys(Strict):
 
     def roles(self) -> list[str]:
         """Name the inputs that are given."""
-        return [role for role in ("model", *DATA_ROLES, "inputs") if getattr(self, role)]
+        return [
+            role for role in ("model", "tokenizer", *DATA_ROLES, "inputs") if getattr(self, role)
+        ]
 
     @field_validator("variants")
     @classmethod
@@ -158,6 +174,8 @@ class ExperimentKeys(Strict):
 class StudyKeys(Strict):
     title: str | None = Field(None, description="Its heading in the report")
     description: str | None = Field(None, description="A paragraph for the report")
+    authors: Annotated[list[str], OneOrMany] = Field([], description="For the report's first page")
+    conclusion: str | None = Field(None, description="Paragraphs that follow its experiments")
     source: str | None = Field(None, description="The publication that it reproduces")
     experiments: dict[str, dict[str, Any]] = Field(min_length=1, description="Name → experiment")
 

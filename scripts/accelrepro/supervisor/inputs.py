@@ -26,6 +26,8 @@ class RunInputs:
         self._run, self._preparation = run, plan.preparations[run.preparation]
         roles = ["model", *(f"adapter_{number}" for number in range(1, len(run.models)))]
         self._sources = dict(zip(roles, run.models, strict=False)) | self._preparation.inputs
+        if run.models and run.models[0].checkpoint:
+            self._sources["checkpoint"] = run.models[0].checkpoint
         self._found = {role: plan.find(source) for role, source in self._sources.items()}
 
     def for_record(self) -> dict[str, Any]:
@@ -58,6 +60,8 @@ class RunInputs:
         changes = [model.options.get("config", {}) for model in self._run.models]
         return {
             "folder": str(found.folder),
+            "weights": str(self._found.get("checkpoint", found).folder),
+            "has_other_vocabulary": "tokenizer" in self._run.identity,
             "adapters": [
                 str(each.folder) for role, each in self._found.items() if role.startswith("adapter")
             ],

@@ -1,0 +1,3 @@
+use rule train as convert with:
+    wildcard_constraints:
+        run=jobs.runs_of_stage("convert"),

@@ -1,0 +1,177 @@
+title: "Llama 2's life cycle: to Megatron shards, through training, and back"
+source: >-
+  A write-up on running Ascend's ModelLink on eight RTX 3090s, from pre-training to inference
+  with TensorRT-LLM
+description: >-
+  The author timed Llama-2-7B's inference, converted it to eight tensor-parallel shards, and
+  trained it further on Alpaca. The conversion was never verified, and the text ends before any
+  result of training. Here each stage takes the last one's model, and each is checked.
+
+# An experiment's own keys are its quick scale. No small pretrained Llama can be divided in two
+# (SmolLM2 has 3 or 5 key/value heads), so there the chain starts from random weights.
+experiments:
+  inference:
+    title: Inference before training
+    description: >-
+      As in the write-up, one prompt and greedy decoding. Its 40.15 tokens a second include the
+      prefill, and its first token was timed in a separate call; here one call gives both. The
+      model is a tiny Llama with random weights, so the chain shows its stages, not a good model.
+    task: generate
+    model: &tiny
+      name: HuggingFaceTB/SmolLM2-135M-Instruct
+      revision: 12fd25f77366fa6b3b4b768ec3050bf629380bac
+      random_weights: true
+      config:
+        hidden_size: 64
+        head_dim: 16
+        intermediate_size: 176
+        num_hidden_layers: 2
+        num_attention_heads: 4
+        num_key_value_heads: 2
+    data: modellink-llama2/prompt.txt
+    max_new_tokens: 119
+    fixed_length: true
+    quality_tokens: 16
+    scales:
+      published:
+        description: >-
+          As in the write-up, one prompt and greedy decoding in fp16. Its 40.15 tokens a second
+          include the prefill, and its first token was timed in a separate call; here one call
+          gives both.
+        model: &llama {name: daryl149/llama-2-7b-hf}  # the write-up's: a third party's upload
+        precision: fp16
+        quality_tokens: 224
+
+  shards:
+    title: To Megatron shards
+    task: convert
+    model: *tiny
+    format: megatron
+    tensor_parallel: 2
+    scales:
+      published: {model: *llama, tensor_parallel: 8, weights_precision: fp16}
+
+  pretraining:
+    title: Continued pre-training
+    description: >-
+      Documents are joined and cut into full rows, as Megatron does. One process is set beside
+      two that share each layer and the sequence; both must make the same updates.
+    task: pretrain
+    model: {from: shards/baseline}
+    data: sample/sentences.txt
+    append_eod: true
+    concatenate: true
+    split: 949,50,1
+    max_length: 64
+    batch_size: 4
+    steps: 24
+    learning_rate: 1e-2
+    min_learning_rate: 1e-3
+    adam_beta2: 0.95
+    weight_decay: 0.1
+    eval_every: 8
+    save_format: megatron
+    variants:
+      baseline: {}
+      tensor-parallel: {tensor_parallel: 2, sequence_parallel: true}
+    scales:
+      published:
+        description: >-
+          The write-up's recipe: SGD in fp16 on Alpaca's `text` column, scheduled for 5,000
+          updates and ended after 15, inside a warm-up of 50. Its “batch size 1024” is the
+          sequence length. The weights will hardly move. FSDP and ZeRO do the same work.
+        data: &alpaca
+          hub: tatsu-lab/alpaca
+          revision: dce01c9b08f87459cf36a430d809084718273017
+          file: data/train-00000-of-00001-a09b74b3ef9c3b56.parquet
+          sha256: 06391b656a06fd3fb9d213160ef2398796c3b7f3dc75ef1e3ced30d461517073
+        append_eod: false
+        precision: fp16
+        processes: 8
+        max_length: 1024
+        batch_size: 1
+        global_batch_size: 32
+        steps: 5000
+        exit_step: 15
+        optimizer: sgd
+        learning_rate: 1.25e-6
+        min_learning_rate: 1.25e-7
+        warmup_ratio: 0.01
+        loss_scale: 65536
+        eval_every: 15
+        eval_limit: 320
+        save_every: 15
+        variants:
+          tensor-parallel: {tensor_parallel: 8, sequence_parallel: true}
+          fsdp: {strategy: fsdp}
+          zero3: {strategy: zero3}
+
+  tuning:
+    title: Fine-tuning
+    description: All weights, from the shards and into shards again, in two pipeline stages.
+    task: finetune
+    model: {from: pretraining/tensor-parallel}
+    data: sample/chats.json
+    method: full
+    template: alpaca
+    pipeline_parallel: 2
+    batch_size: 4
+    steps: 12
+    learning_rate: 3e-3
+    skip_unused_logits: true
+    eval_every: 6
+    sample_prompts: []
+    save_format: megatron
+    scales:
+      published:
+        description: >-
+          All weights, from the shards and into shards again. The write-up announces this stage
+          and gives no settings, so these are common choices, not its own.
+        data: *alpaca
+        precision: bf16
+        pipeline_parallel: 1
+        tensor_parallel: 8
+        activation_checkpointing: true
+        packing: true
+        global_batch_size: 32
+        steps: 200
+        learning_rate: 2e-5
+        held_out: 0.01
+        eval_every: 50
+        sample_prompts: null
+
+  whole:
+    title: Back to the transformers format
+    task: convert
+    model: {from: tuning/baseline}
+    format: hf
+
+  answers:
+    title: Inference after training
+    description: >-
+      The write-up's prompt is Alpaca's first row, so a model trained on Alpaca may have seen it.
+      These prompts are others.
+    task: generate
+    model: {from: whole/baseline}
+    data: {path: sample/prompts.txt, limit: 2}
+    template: alpaca
+    max_new_tokens: 16
+    quality_tokens: 16
+    scales:
+      published: {data: sample/prompts.txt, precision: fp16, max_new_tokens: 128, quality_tokens: 224}
+
+  quiz:
+    title: Evaluation
+    description: A model this small, trained for seconds, can only guess.
+    task: evaluate
+    model: {from: whole/baseline}
+    data: {path: sample/questions.csv, limit: 16}
+    scales:
+      published:
+        description: >-
+          Five-shot MMLU. The write-up announces an evaluation, and does not say on what.
+        data: {hub: cais/mmlu, file: all/test-00000-of-00001.parquet, answer_base: 0}
+        examples: {hub: cais/mmlu, file: all/dev-00000-of-00001.parquet, answer_base: 0}
+        shots: 5
+        precision: fp16
+        batch_size: 1
