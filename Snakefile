@@ -1,4 +1,4 @@
-# study → plan → download → preprocess → train, infer, evaluate → run records → analysis → report
+# study → plan → download → preprocess → convert, train, infer, evaluate → records → report
 
 import sys
 from pathlib import Path
@@ -22,7 +22,10 @@ localrules:
     plan,
     download,
     download_source,
+    image,
+    provide_image,
     preprocess,
+    prepare_data,
     check_ready,
     analyse,
     render_report,
@@ -36,8 +39,10 @@ rule all:
 
 include: "rules/plan.smk"
 include: "rules/download.smk"
+include: "rules/containers.smk"
 include: "rules/preprocess.smk"
 include: "rules/train.smk"
+include: "rules/convert.smk"
 include: "rules/infer.smk"
 include: "rules/evaluate.smk"
 include: "rules/report.smk"

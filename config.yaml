@@ -2,7 +2,7 @@
 # `--config key=value` on the command line wins over this file.
 
 # Names of shipped studies, or paths to your own study files.
-# studies: [asc25-selection, scnet-dcu, resnet-lora-xpu]
+# studies: [asc25-selection, scnet-dcu, modellink-llama2, pangu-gcu, resnet-lora-xpu]
 
 # Run just these experiments or variants, and what they need.
 # only: [gpt2, mmmlu/one-*]
@@ -13,17 +13,44 @@
 # Runs of each variant: 1 at quick, 3 at published. Three or more give speed-ups an interval.
 # repeats: 3
 
-# auto, cpu or cuda.
+# auto, cpu, cuda, rocm, dcu, xpu, npu, gcu or mps.
 # accelerator: auto
 
 # This machine's label in results and reports; otherwise made from the hardware's name.
 # machine: lab-4090
+
+# What the device's jobs run in: none, docker or apptainer.
+# container: none
+
+# A ready image in place of building ours: a tag, docker://NAME or a .sif.
+# image: /shared/images/accelrepro-cuda.sif
+
+# Or build ours on this, in place of the vendor's image.
+# base_image: nvcr.io/nvidia/pytorch:26.06-py3
+
+# The worker's interpreter, such as the one in a vendor's environment.
+# python: /opt/conda/bin/python
+
+# For `--profile profiles/slurm`. What is left out is sized from the partition.
+# slurm: {partition: gpu, account: my-lab, time_min: 240, memory_mb: 64000, gpus: 1}
 
 # Models and data sets that are already on disk.
 # locations: {Qwen/Qwen2.5-0.5B: ~/models/Qwen2.5-0.5B}
 
 # Where downloads and prepared data go; otherwise the Hugging Face cache and cache/.
 # cache_dir: /scratch/accelrepro
+
+# The report's language: en or zh.
+# language: en
+
+# Result sets from other machines, to show beside this one.
+# compare: [a100.tar.gz, k100.tar.gz]
+
+# A result set to rerun and judge, in place of `studies` and `scale`.
+# reproduce: their.tar.gz
+
+# Let its `command` experiments run. They are a stranger's programs: read them first.
+# allow_commands: false
 
 # Exit with an error, once the report is built, if a run failed.
 # strict: false

@@ -6,8 +6,10 @@ rule train:
         "results/{run}/attempt-{attempt}/result.json",
     wildcard_constraints:
         run=jobs.runs_of_stage("train"),
+    retries: jobs.resubmissions
     priority: jobs.priority_of_run
     resources:
+        **jobs.requests,
         slots=SLOTS,
     params:
         command=jobs.command,

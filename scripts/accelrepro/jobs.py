@@ -1,4 +1,4 @@
-"""What the rules run: `python -m accelrepro.jobs JOB PLAN [KEY]`."""
+"""What the rules run: `python -m accelrepro.jobs JOB PLAN [ARGUMENTS]`."""
 
 import sys
 from collections.abc import Callable
@@ -20,6 +20,13 @@ def download(plan: Plan, key: str) -> None:
     fetch(source, Revisions().of(source))
 
 
+def image(plan: Plan) -> None:
+    from accelrepro.containers.images import provide
+
+    assert plan.image
+    provide(plan.image)
+
+
 def preprocess(plan: Plan, key: str) -> None:
     from accelrepro.data.prepare import PREPARERS
     from accelrepro.data.prepare.source import Source
@@ -36,10 +43,22 @@ def preprocess(plan: Plan, key: str) -> None:
     write_json(preparation.manifest, {"format_version": 1, "facts": facts})
 
 
+def check(plan: Plan) -> None:
+    from accelrepro.plan.readiness import check_ready
+
+    check_ready(plan)
+
+
 def measure(plan: Plan, key: str) -> None:
     from accelrepro.supervisor.measure import measure
 
     measure(plan, plan.runs[key])
+
+
+def join(plan: Plan, key: str, address: str, port: str) -> None:
+    from accelrepro.supervisor.measure import join
+
+    join(plan, plan.runs[key], address, port)
 
 
 def analyse(plan: Plan) -> None:
@@ -58,16 +77,17 @@ def report(plan: Plan) -> None:
     render(layout.SUMMARY)
 
 
-def main(job: str, plan: str, *key: str) -> None:
+def main(job: str, plan: str, *arguments: str) -> None:
     with plain_errors():
         try:
-            _JOBS[job](Plan.read(Path(plan)), *key)
+            _JOBS[job](Plan.read(Path(plan)), *arguments)
         except KeyboardInterrupt:
             raise SystemExit(130) from None
 
 
 _JOBS: dict[str, Callable[..., None]] = {
-    job.__name__: job for job in (download, preprocess, measure, analyse, report)
+    job.__name__: job
+    for job in (download, image, preprocess, check, measure, join, analyse, report)
 }
 
 if __name__ == "__main__":

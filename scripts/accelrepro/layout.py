@@ -49,15 +49,15 @@ def python_environment() -> dict[str, str]:
 @cache
 def code_digest() -> str:
     """Identify the code that prepares data and measures. Records carry it."""
-    return _digest_of([*PACKAGE.glob("data/**/*.py"), *PACKAGE.glob("worker/**/*.py")])
+    return digest_of([*PACKAGE.glob("data/**/*.py"), *PACKAGE.glob("worker/**/*.py")])
 
 
 @cache
 def report_digest() -> str:
     """Identify the code that judges and renders, so that an upgrade rebuilds the report."""
     code = [*PACKAGE.glob("analysis/**/*.py"), *PACKAGE.glob("report/**/*.py")]
-    return _digest_of([*code, *TEMPLATES.glob("*.*")])
+    return digest_of([*code, *TEMPLATES.glob("*.*")])
 
 
-def _digest_of(files: Iterable[Path]) -> str:
+def digest_of(files: Iterable[Path]) -> str:
     return digest(sorted(sha256_of(file) for file in files))[:12]

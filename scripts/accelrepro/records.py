@@ -1,12 +1,13 @@
 """The run record, `result.json`: the one format in which measurements are kept."""
 
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, Literal
 
 from pydantic import BaseModel, ValidationError
 
 from accelrepro.errors import UserError
-from accelrepro.files import write_json
+from accelrepro.files import digest, write_json
 
 FORMAT_VERSION = 1
 RECORD = "result.json"
@@ -35,12 +36,21 @@ class Record(BaseModel):
     hardware: dict[str, Any] = {}
     packages: dict[str, str] = {}
     kit: dict[str, str] = {}
+    container: dict[str, str] | None = None
+    slurm: dict[str, Any] | None = None
     finished_at: str | None = None
     upstream: list[str | None] = []  # the `finished_at` of each run whose model this one took
 
     def save(self, folder: Path) -> None:
         for name in (SPARE_RECORD, RECORD):
             write_json(folder / name, self.model_dump())
+
+
+def records_digest(records: Iterable[Record]) -> str:
+    """Identify what was measured. Whatever may hold a path is left out: archives scrub those."""
+    measured = {"status", "metrics", "work", "phases_s", "samples", "hardware", "packages", "kit"}
+    each = (record.model_dump(include={*measured, "finished_at"}) for record in records)
+    return digest(sorted(map(digest, each)))
 
 
 def read_record(path: Path) -> Record:

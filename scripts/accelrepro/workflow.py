@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from accelrepro import layout
+from accelrepro import layout, scheduler
 from accelrepro.errors import UserError, plain_errors
 from accelrepro.files import lock, read_json
 from accelrepro.plan.config import load_config
@@ -30,6 +30,11 @@ class Jobs:
         self._pending = {key for key, run in plan.runs.items() if run.is_pending}
         self._places = {key: place for place, key in enumerate(plan.runs)}
         self.cache = plan.config.cache.as_posix()
+        self.image = [plan.image.manifest] if plan.image else []
+        self.requests = scheduler.requests(plan)
+        # Not within a job, which must end when it is told to.
+        is_submitter = self.requests and plan_file != layout.PLAN
+        self.resubmissions = plan.config.slurm.resubmissions if is_submitter else 0
         variables = [f"{name}={value}" for name, value in layout.python_environment().items()]
         self.command = ["env", *variables, sys.executable, "-m", "accelrepro.jobs"]
 
@@ -44,7 +49,7 @@ class Jobs:
                 lock(layout.SCRATCH / "locks" / "workflow", _refuse_second_invocation)
                 if not workflow.output_settings.verbose:
                     quieten()
-            plan = make_plan(config, may_use_network=not is_dry)
+            plan = make_plan(config, not is_dry, _on_cluster(workflow), _measures())
             jobs = cls(plan, draft(plan))
             jobs._announce()
         if not is_dry and not jobs._pending:
@@ -57,9 +62,8 @@ class Jobs:
         return "|".join(map(re.escape, keys)) or "(?!)"
 
     def downloads(self, _: Any) -> list[Path]:
-        return _manifests(
-            each for run in self._pending_runs() for each in self._plan.inputs_of(run)
-        )
+        sources = (each for run in self._pending_runs() for each in self._plan.inputs_of(run))
+        return [*_manifests(sources), *(self.image if self._pending else [])]
 
     def preparations(self, _: Any) -> list[Path]:
         keys = dict.fromkeys(run.preparation for run in self._pending_runs())
@@ -88,7 +92,7 @@ class Jobs:
 
     def conclude(self) -> None:
         """Show the outcome, if a report was asked for and is up to date."""
-        if {"download", "preprocess"} & set(sys.argv):
+        if not _measures():
             return
         rendered = [layout.SUMMARY.with_suffix(suffix) for suffix in (".pdf", ".md")]
         made = [layout.SUMMARY, *([] if str(layout.SUMMARY) in sys.argv else rendered)]
@@ -121,6 +125,17 @@ class Jobs:
 
 def _manifests(sources: Iterable[Input]) -> list[Path]:
     return list(dict.fromkeys(each.download.manifest for each in sources if each.download))
+
+
+def _measures() -> bool:
+    return {"download", "preprocess", "image"}.isdisjoint(sys.argv)
+
+
+def _on_cluster(workflow: Any) -> bool:
+    """Say whether runs go to SLURM. Snakemake tells no Snakefile of its executor."""
+    typed = " ".join(sys.argv).replace("=", " ")
+    by_profile = workflow.resource_settings.overwrite_resource_scopes.get("slots") == "local"
+    return by_profile or bool(re.search(r" (--executor|-e) slurm\b", typed))
 
 
 def _only_looks(command_line: list[str]) -> bool:

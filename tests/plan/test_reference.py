@@ -17,4 +17,6 @@ def test_the_commented_config_shows_every_key_with_a_valid_value():
     lines = re.findall(r"^# (\w+: .*)", text, re.MULTILINE)
     values = yaml.safe_load("\n".join(line for line in lines if not line.endswith(".")))
     assert list(values) == list(Config.model_fields)
-    assert Config(**values).studies == Config().studies
+    assert Config(studies=values["studies"]) == Config()
+    for key, value in values.items():
+        Config(**{key: value} | {"container": "docker"})

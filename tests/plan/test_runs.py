@@ -195,7 +195,7 @@ experiments:
 
 
 def test_skips_stand_on_a_machine_without_the_accelerator(project, monkeypatch):
-    def absent(_):
+    def absent(*_):
         raise UserError("There is no cuda device here.")
 
     options = {"studies": "resnet-lora-xpu", "scale": "published", "accelerator": "cuda"}

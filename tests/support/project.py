@@ -16,7 +16,7 @@ PDF, JSON = "reports/summary.pdf", "reports/summary.json"
 class Project:
     def __init__(self, folder):
         folder.mkdir(parents=True, exist_ok=True)
-        self.folder, self.environment = folder, {}
+        self.folder, self.environment, self.prefix = folder, {}, []
         self.configure()
 
     def configure(self, **config):
@@ -32,7 +32,7 @@ class Project:
     def start(self, *arguments, **options):
         snakemake = [sys.executable, "-m", "snakemake", "-s", layout.SHIPPED / "Snakefile"]
         return subprocess.Popen(
-            [*snakemake, "--cores", "8", *arguments],
+            [*self.prefix, *snakemake, "--cores", "8", *arguments],
             cwd=self.folder,
             env=os.environ | self.environment,
             stdout=subprocess.PIPE,

@@ -4,17 +4,63 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field, PositiveFloat, PositiveInt
+from pydantic import (
+    BeforeValidator,
+    Field,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    model_validator,
+)
 
 from accelrepro.errors import UserError
 from accelrepro.plan.document import Document, Strict
 
 CONFIG_FILE = Path("config.yaml")
-DEFAULT_STUDIES = ["asc25-selection", "scnet-dcu", "resnet-lora-xpu"]
+DEFAULT_STUDIES = [
+    "asc25-selection",
+    "scnet-dcu",
+    "modellink-llama2",
+    "pangu-gcu",
+    "resnet-lora-xpu",
+]
 
 Scale = Literal["quick", "published"]
 Retry = Literal["crashed", "failed", "unsupported", "out_of_memory", "timed_out"]
 OneOrMany = BeforeValidator(lambda value: value if isinstance(value, list) else [value])
+
+
+class Slurm(Strict):
+    partition: str | None = Field(None, description="Unless set: the cluster's default")
+    account: str | None = Field(None, description="Unless set: the user's default")
+    time_min: PositiveInt = Field(
+        240, description="For one job, within the partition's limit. Training resumes in the next"
+    )
+    memory_mb: PositiveInt | None = Field(
+        None, description="On each node. Unless set: the node's, in proportion to the CPUs"
+    )
+    cpus: PositiveInt | None = Field(
+        None,
+        description="On each node. Unless set: 8 for each process, or the node's share for "
+        "each GPU if that is less",
+    )
+    gpus: NonNegativeInt | None = Field(
+        None,
+        description="On each node. Unless set: one for each process, if the accelerator is not "
+        "`cpu` and the partition has any",
+    )
+    gres: str = Field(
+        "gpu",
+        pattern=r"^\w+(:[\w.]+)?$",
+        description="What the cluster calls them, such as `gpu:a100` or `dcu`",
+    )
+    resubmissions: NonNegativeInt = Field(
+        5, description="How often a job that is cancelled or times out is submitted again"
+    )
+    exclusive: bool = Field(False, description="Take whole nodes, so that no other job disturbs")
+    extra: Annotated[list[str], OneOrMany] = Field(
+        [], description="Further arguments of `sbatch`, such as `--qos=high`"
+    )
 
 
 class Config(Strict):
@@ -32,8 +78,8 @@ class Config(Strict):
         description="Runs of each variant: 1 at `quick` and 3 at `published` unless set. "
         "An interval on a speed-up takes 3",
     )
-    accelerator: Literal["auto", "cpu", "cuda"] = Field(
-        "auto", description="What runs the work. `auto` prefers a GPU, and keeps its first choice"
+    accelerator: Literal["auto", "cpu", "cuda", "rocm", "dcu", "xpu", "npu", "gcu", "mps"] = Field(
+        "auto", description="What runs the work. `auto` prefers a card, and keeps its first choice"
     )
     machine: str | None = Field(
         None,
@@ -41,6 +87,23 @@ class Config(Strict):
         description="This machine's label in results and reports. Unless set, it is made from the "
         "hardware's name and then kept",
     )
+    container: Literal["none", "docker", "apptainer"] = Field(
+        "none", description="What the device's jobs run in"
+    )
+    image: str | None = Field(
+        None,
+        min_length=1,
+        description="A ready image, in place of building ours: a tag, `docker://…` or a `.sif`",
+    )
+    base_image: str | None = Field(
+        None, min_length=1, description="What to build ours on, in place of the vendor's image"
+    )
+    python: str | None = Field(
+        None,
+        min_length=1,
+        description="The worker's interpreter, such as the one in a vendor's environment or image",
+    )
+    slurm: Slurm = Field(Slurm(), description="What to ask of the scheduler: the keys under SLURM")
     locations: dict[str, str] = Field(
         {}, description="Hub name → folder, or URL → file, for what is already on disk"
     )
@@ -48,6 +111,19 @@ class Config(Strict):
         None,
         description="Where downloads and prepared data go. Unless set, Hub files go to the "
         "Hugging Face cache and the rest to `cache/`",
+    )
+    language: Literal["en", "zh"] = Field("en", description="Of the report")
+    compare: Annotated[list[str], OneOrMany] = Field(
+        [], description="Result sets from other machines, to show beside this one"
+    )
+    reproduce: str | None = Field(
+        None,
+        min_length=1,
+        description="A result set to rerun and judge, in place of `studies` and `scale`: a file, "
+        "or the name of a shipped one",
+    )
+    allow_commands: bool = Field(
+        False, description="Let the `command` experiments of that result set run on this machine"
     )
     strict: bool = Field(
         False,
@@ -64,6 +140,14 @@ class Config(Strict):
     checkpoint_every_s: float = Field(
         600, ge=0, description="How often training saves the state from which it can resume"
     )
+
+    @model_validator(mode="after")
+    def _images_need_a_container(self) -> "Config":
+        if (self.image or self.base_image) and self.container == "none":
+            raise ValueError("`image` and `base_image` need `container`: docker or apptainer.")
+        if self.image and self.base_image:
+            raise ValueError("`image` is used as it is, and takes no `base_image`. Remove one.")
+        return self
 
     @property
     def repeat_count(self) -> int:

@@ -1,34 +1,45 @@
-"""Which machine the runs belong to: asked of the worker once, then kept under results/."""
+"""Which machine the runs belong to: found out once, then kept under results/."""
 
 import json
 import os
 import re
 import socket
 import subprocess
-import sys
+from typing import Any
 
 from pydantic import BaseModel
 
 from accelrepro import layout
 from accelrepro.errors import UserError
 from accelrepro.files import read_json, write_json
+from accelrepro.plan import cluster
 from accelrepro.plan.config import Config
+from accelrepro.supervisor.launch import Environment
+from accelrepro.worker.accelerators import ACCELERATORS, by_name, seen_without_torch
 
 
 class Machine(BaseModel):
     label: str
-    accelerator: str
+    accelerator: str  # on a cluster it may stay `auto`, for each node to settle
     devices: int
     seen_from: str  # the host and its visible devices, when `devices` was counted
+    is_cluster: bool = False
 
 
-def kept_machine(config: Config) -> Machine:
+def kept_machine(config: Config, on_cluster: bool = False) -> Machine:
     """Return the machine that this folder's results were made on, or else the present one."""
     kept = _kept()
-    machine = kept.get(config.accelerator) or next(
-        (each for each in kept.values() if each.accelerator == config.accelerator), None
-    )
-    return machine or _keep(config, _probe(config.accelerator))
+    if on_cluster:
+        key = _cluster_key(config) + (config.slurm.partition or "")
+        return kept.get(key) or _keep(key, _of_cluster(config))
+    alike = (each for each in kept.values() if each.accelerator == config.accelerator)
+    local = kept.get(config.accelerator) or next((m for m in alike if not m.is_cluster), None)
+    # Results copied from a cluster are that cluster's, wherever their report is built.
+    clusters = [each for key, each in kept.items() if key.startswith(_cluster_key(config))]
+    measured = [each for each in clusters if _has_results(config.machine or each.label)]
+    if measured and not (local and not config.machine and _has_results(local.label)):
+        return measured[-1]
+    return local or _keep(config.accelerator, _probe(config, config.accelerator))
 
 
 def recount_devices(config: Config, machine: Machine) -> Machine:
@@ -36,13 +47,23 @@ def recount_devices(config: Config, machine: Machine) -> Machine:
     if machine.seen_from == _viewpoint():
         return machine
     try:
-        present = _probe(machine.accelerator)
+        if machine.is_cluster:
+            raise UserError("This is not SLURM: add `--profile profiles/slurm`, or set `machine`.")
+        present = _probe(config, machine.accelerator)
     except UserError as error:
         raise UserError(
             f"{error} The results here were made on {machine.label}, and some runs are still to "
             "do. To build the report without trying crashed runs again, set `retry: []`."
         ) from None
-    return _keep(config, present.model_copy(update={"label": machine.label}))
+    return _keep(config.accelerator, present.model_copy(update={"label": machine.label}))
+
+
+def _has_results(label: str) -> bool:
+    return (layout.RESULTS / layout.slug(label)).exists()
+
+
+def _cluster_key(config: Config) -> str:
+    return f"{config.accelerator}, on SLURM as '{config.machine or ''}' in "
 
 
 def _kept() -> dict[str, Machine]:
@@ -50,33 +71,56 @@ def _kept() -> dict[str, Machine]:
     return {asked: Machine(**machine) for asked, machine in stored.items()}
 
 
-def _keep(config: Config, machine: Machine) -> Machine:
-    machines = {**_kept(), config.accelerator: machine}
-    stored = {asked: each.model_dump() for asked, each in machines.items()}
+def _keep(key: str, machine: Machine) -> Machine:
+    stored = {asked: each.model_dump() for asked, each in {**_kept(), key: machine}.items()}
     write_json(layout.MACHINES, {"format_version": 1, "by_accelerator": stored})
     return machine
 
 
 def _viewpoint() -> str:
-    visible = sorted(f"{k}={v}" for k, v in os.environ.items() if k.endswith("_VISIBLE_DEVICES"))
+    names = sorted({name for each in ACCELERATORS for name in each.visible_devices})
+    visible = [f"{name}={os.environ[name]}" for name in names if name in os.environ]
     return " ".join([socket.gethostname(), *visible])
 
 
-def _probe(accelerator: str) -> Machine:
-    probe = subprocess.run(
-        [sys.executable, "-m", "accelrepro.worker.describe", accelerator],
-        env=os.environ | layout.python_environment(),
-        capture_output=True,
-        text=True,
+def _of_cluster(config: Config) -> Machine:
+    """The login node's hardware says nothing of the others', so this goes by the partition."""
+    partition = cluster.survey(config.slurm)
+    is_plain = config.accelerator == "auto" and not cluster.uses_gpus(config, partition)
+    return Machine(
+        label=layout.slug(f"{partition.cluster}-{partition.name}").lower(),
+        accelerator="cpu" if is_plain else config.accelerator,
+        devices=max(node.gpus for node in partition.nodes),
+        seen_from="",
+        is_cluster=True,
     )
-    if probe.returncode:
-        cause = probe.stderr.strip().rpartition("\n")[2] or f"exit status {probe.returncode}"
-        raise UserError(f"accelerator '{accelerator}' cannot be used: {cause}")
-    hardware = json.loads(probe.stdout.splitlines()[-1])
-    name = re.sub(r"\((R|TM)\)|@.*|\bProcessor\b|\bCPU\b", "", hardware["device"])
+
+
+def _probe(config: Config, accelerator: str) -> Machine:
+    if config.container == "none":
+        hardware = _ask_the_worker(config, accelerator)
+        accelerator, name, devices = (hardware[k] for k in ("accelerator", "device", "devices"))
+    else:  # the image may be yet to build
+        seen = seen_without_torch() if accelerator == "auto" else by_name(accelerator)
+        accelerator, devices = seen.name, seen.count_without_torch()
+        name = seen.name_without_torch() or seen.name
+    name = re.sub(r"\((R|TM)\)|@.*|\bProcessor\b|\bCPU\b", "", name)
     return Machine(
         label=layout.slug(name).lower(),
-        accelerator=hardware["accelerator"],
-        devices=hardware["devices"],
+        accelerator=accelerator,
+        devices=devices,
         seen_from=_viewpoint(),
     )
+
+
+def _ask_the_worker(config: Config, accelerator: str) -> Any:
+    launch = Environment(config, accelerator).launch(
+        ["-m", "accelrepro.worker.describe", accelerator]
+    )
+    probe = subprocess.run(launch.command, env=launch.variables, capture_output=True, text=True)
+    if probe.returncode:
+        cause = probe.stderr.strip().rpartition("\n")[2] or f"exit status {probe.returncode}"
+        raise UserError(
+            f"accelerator '{accelerator}' cannot be used: {cause} `accelrepro doctor` tells more."
+        )
+    return json.loads(probe.stdout.splitlines()[-1])

@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 
 from accelrepro import layout
+from accelrepro.containers.images import plan_image
 from accelrepro.errors import UserError
 from accelrepro.files import digest, write_text
 from accelrepro.plan.attempts import choose_attempts
@@ -16,21 +17,27 @@ from accelrepro.plan.runs import add_studies
 from accelrepro.plan.schema import Plan
 
 
-def make_plan(config: Config, may_use_network: bool = True) -> Plan:
+def make_plan(
+    config: Config, may_use_network: bool = True, on_cluster: bool = False, measures: bool = True
+) -> Plan:
+    """`measures` is false where only downloads or prepared data are asked for."""
     studies = _load_studies(config)
-    machine = kept_machine(config)
+    machine = kept_machine(config, on_cluster)
+    if machine.accelerator == "auto" and config.container != "none" and not config.image:
+        raise UserError("Which image to build cannot be seen from a login node. Set `accelerator`.")
     plan = Plan(
         report_digest=layout.report_digest(),
         config=config,
         machine=config.machine or machine.label,
         accelerator=machine.accelerator,
+        image=plan_image(config, machine.accelerator),
     )
     checksums = Checksums()
     add_studies(plan, studies, checksums)
     checksums.save()
     choose_attempts(plan)
     if plan.pending():
-        preflight(plan, machine, may_use_network)
+        preflight(plan, machine, may_use_network, on_cluster, measures)
     return plan
 
 

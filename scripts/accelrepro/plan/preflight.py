@@ -1,22 +1,27 @@
 """Finds out what unfinished runs lack, before anything large is downloaded."""
 
 from accelrepro import layout
+from accelrepro.containers.images import check_image
 from accelrepro.data.sources import Download, Found, Unavailable, Unreachable
 from accelrepro.errors import UserError
 from accelrepro.files import read_json
+from accelrepro.plan import cluster
 from accelrepro.plan.machine import Machine, recount_devices
 from accelrepro.plan.revisions import Revisions
 from accelrepro.plan.schema import Plan, Run
 
 
-def preflight(plan: Plan, machine: Machine, may_use_network: bool) -> None:
+def preflight(
+    plan: Plan, machine: Machine, may_use_network: bool, on_cluster: bool, measures: bool
+) -> None:
     """Stop at what a user's study lacks; skip the runs of a shipped study that lack something.
 
     Where that cannot be found out again, offline or on another machine, an earlier skip stands.
     """
     earlier = _earlier_skips()
+    partition = cluster.survey(plan.config.slurm) if on_cluster else None
     try:
-        machine = recount_devices(plan.config, machine)
+        machine = recount_devices(plan.config, machine) if measures and not partition else machine
     except UserError:
         for run in plan.pending():
             run.skip_reason = earlier.get(str(run.home))
@@ -27,7 +32,10 @@ def preflight(plan: Plan, machine: Machine, may_use_network: bool) -> None:
     for study in plan.studies:
         for run in (run for run in plan.runs_of(study) if run.is_pending):
             try:
-                run.skip_reason = _too_few_devices(run, machine) if study.is_shipped else None
+                if partition:
+                    run.allocation = cluster.allocate(_layout_of(run), plan.config, partition)
+                elif study.is_shipped and not machine.is_cluster:
+                    run.skip_reason = _too_few_devices(run, machine)
                 if not run.skip_reason:
                     sources.check(run)
             except (Unavailable, Unreachable) as error:
@@ -40,6 +48,8 @@ def preflight(plan: Plan, machine: Machine, may_use_network: bool) -> None:
     for run in plan.pending():
         for maker in (maker for maker in plan.makers_of(run) if maker.skip_reason):
             run.skip_reason = f"It needs the model from {maker.label}. {maker.skip_reason}"
+    if plan.image and plan.pending() and may_use_network:
+        check_image(plan.image)
 
 
 def _earlier_skips() -> dict[str, str | None]:
@@ -47,7 +57,15 @@ def _earlier_skips() -> dict[str, str | None]:
     return {run["home"]: run["skip_reason"] for run in runs}
 
 
+def _layout_of(run: Run) -> dict[str, int]:
+    # A command's other settings are its program's own, whatever their names.
+    names = ["processes"] if run.task == "command" else ["processes", "devices", "nodes"]
+    return {name: run.settings[name] for name in names if name in run.settings}
+
+
 def _too_few_devices(run: Run, machine: Machine) -> str | None:
+    if (nodes := _layout_of(run).get("nodes", 1)) > 1:
+        return f"It needs {nodes} nodes. Run it on a cluster, with `--profile profiles/slurm`."
     processes = 1 if machine.accelerator == "cpu" else run.settings.get("processes", 1)
     needed = max(processes, run.settings.get("devices", 1))
     if needed <= machine.devices:

@@ -6,10 +6,11 @@ from typing import Any, Literal, get_args, get_origin
 from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 
-from accelrepro.plan.config import Config
+from accelrepro.plan.config import Config, Slurm
 from accelrepro.plan.study import DataSource, ExperimentKeys, ModelSource, StudyKeys, Tolerance
 from accelrepro.plan.tasks import TASKS
 from accelrepro.plan.tasks.base import InferenceSettings, LanguageSettings, ModelSettings
+from accelrepro.plan.tasks.parallel import DataParallelSettings, ModelParallelSettings
 from accelrepro.plan.tasks.training import LoraSettings, NextTokenSettings, TrainingSettings
 
 _OPENING = """# Reference
@@ -19,6 +20,7 @@ Every key of config.yaml and of a study, as the schema has it. [config.md](confi
 """
 _FRAME: dict[str, type[BaseModel]] = {
     "config.yaml": Config,
+    "SLURM": Slurm,
     "Study": StudyKeys,
     "Experiment": ExperimentKeys,
     "Model": ModelSource,
@@ -30,6 +32,8 @@ _SHARED: dict[type[BaseModel], str] = {
     LanguageSettings: "a language model",
     InferenceSettings: "inference",
     TrainingSettings: "training",
+    DataParallelSettings: "data parallelism",
+    ModelParallelSettings: "model parallelism",
     NextTokenSettings: "training a language model",
     LoraSettings: "LoRA",
 }

@@ -5,7 +5,9 @@ from typing import Any
 
 from pydantic import BaseModel
 
+from accelrepro.containers.images import Image
 from accelrepro.data.sources import Download, Found
+from accelrepro.plan.cluster import Allocation
 from accelrepro.plan.config import Config
 from accelrepro.plan.study import Tolerance
 from accelrepro.records import RECORD
@@ -22,6 +24,7 @@ class Input(BaseModel):
     download: Download | None = None
     made_by: str | None = None  # a key of Plan.runs
     base: "Input | None" = None  # if this is an adapter, the model under it
+    checkpoint: "Input | None" = None  # the weights, if they lie apart from config.json
     lacking: str | None = None  # why it is not to be had, if that is known offline
 
     def stack(self) -> list["Input"]:
@@ -52,6 +55,7 @@ class Run(BaseModel):
     home: Path  # holds the attempts, and the checkpoints that they share
     attempt: int = 1
     skip_reason: str | None = None
+    allocation: Allocation | None = None  # if it is to be submitted to SLURM
 
     @property
     def folder(self) -> Path:
@@ -92,6 +96,8 @@ class PlannedStudy(BaseModel):
     title: str | None
     description: str | None
     source: str | None
+    authors: list[str] = []
+    conclusion: str | None = None
     is_shipped: bool
     experiments: list[PlannedExperiment]
 
@@ -102,6 +108,7 @@ class Plan(BaseModel):
     config: Config
     machine: str
     accelerator: str
+    image: Image | None = None
     studies: list[PlannedStudy] = []
     preparations: dict[str, Preparation] = {}
     runs: dict[str, Run] = {}  # a run comes after the one whose model it needs
@@ -111,7 +118,8 @@ class Plan(BaseModel):
         return cls.model_validate_json(path.read_bytes())
 
     def inputs_of(self, run: Run) -> list[Input]:
-        return [*run.models, *self.preparations[run.preparation].inputs.values()]
+        checkpoints = [model.checkpoint for model in run.models if model.checkpoint]
+        return [*run.models, *checkpoints, *self.preparations[run.preparation].inputs.values()]
 
     def makers_of(self, run: Run) -> list[Run]:
         """Return the runs whose models this one needs."""

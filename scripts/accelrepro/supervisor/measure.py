@@ -1,20 +1,23 @@
-"""The `train`, `infer` and `evaluate` jobs: one run, from its spec to its record."""
+"""The `convert`, `train`, `infer` and `evaluate` jobs: one run, from its spec to its record."""
 
 import fcntl
+import os
 import shutil
 import signal
 import socket
-import sys
 from datetime import datetime, timezone
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 from accelrepro import __version__, layout
+from accelrepro.containers.images import Provided
 from accelrepro.cores import usable_cores
 from accelrepro.files import lock, read_json, write_json
 from accelrepro.plan.schema import Plan, Run
 from accelrepro.records import SPARE_RECORD, Record, read_record
+from accelrepro.supervisor import nodes
 from accelrepro.supervisor.inputs import RunInputs, missing_model
+from accelrepro.supervisor.launch import Environment, Launch, Meeting
 from accelrepro.supervisor.process import Ending, run_to_the_end
 from accelrepro.terminal import say
 from accelrepro.worker.protocol import EXIT_STOPPED, FAILURES, OUTCOME
@@ -35,6 +38,8 @@ def measure(plan: Plan, run: Run) -> None:
         "spec": run.identity | {"settings": run.settings},
         "upstream": [read_record(maker.record).finished_at for maker in plan.makers_of(run)],
         "kit": {"version": __version__, "code_digest": layout.code_digest()},
+        "container": plan.image and _container(Provided.read(plan.image.manifest)),
+        "slurm": run.allocation and _job(run),
     }
     if reason := missing_model(plan, run):
         outcome: dict[str, Any] = {"status": "skipped", "reason": reason}
@@ -54,6 +59,22 @@ def measure(plan: Plan, run: Run) -> None:
         say(f"  {run.label}: {record.status.replace('_', ' ')}. {record.reason}{see}")
 
 
+def join(plan: Plan, run: Run, address: str, port: str) -> NoReturn:
+    """Become this node's part of a run on several."""
+    launch = _launch(plan, run, nodes.meeting_at(address, port, run.settings["nodes"]))
+    os.execvpe(launch.command[0], launch.command, launch.variables)
+
+
+def _container(provided: Provided) -> dict[str, str]:
+    return provided.model_dump(include={"runtime", "reference", "digest"})
+
+
+def _job(run: Run) -> dict[str, Any]:
+    assert run.allocation
+    job = {"job": os.environ["SLURM_JOB_ID"], "node_names": nodes.node_names()}
+    return run.allocation.model_dump() | job
+
+
 def _take_the_machine(run: Run) -> Path:
     """Wait for any run that outlived an earlier invocation, on this host or on another."""
 
@@ -61,7 +82,9 @@ def _take_the_machine(run: Run) -> Path:
         say("waiting for a run that an earlier invocation left working")
 
     lock(run.home / ".lock", waiting)
-    path = layout.SCRATCH / "locks" / layout.slug(socket.gethostname())
+    # On a cluster it is the scheduler that keeps runs apart.
+    machine = run.home.name if run.allocation else layout.slug(socket.gethostname())
+    path = layout.SCRATCH / "locks" / machine
     # Shared from here on: the worker's processes hold it too, in case they outlive this one.
     fcntl.flock(lock(path, waiting), fcntl.LOCK_SH)
     return path
@@ -72,14 +95,19 @@ def _work(plan: Plan, run: Run, inputs: RunInputs, machine_lock: Path) -> dict[s
     if outcome.exists():  # the worker finished, though its supervisor did not
         return dict(read_json(outcome))
 
-    processes = run.settings.get("processes", 1)
-    threads = max(1, usable_cores() // processes)
+    node_count = 1 if run.task == "command" else run.settings.get("nodes", 1)
+    if node_count > 1 and not run.allocation:
+        reason = (
+            f"It needs {node_count} nodes. Run it on a cluster, with `--profile profiles/slurm`."
+        )
+        return {"status": "unsupported", "reason": reason}
+    cores = min(usable_cores(), run.allocation.cpus) if run.allocation else usable_cores()
     spec = {
         "format_version": 1,
         "task": run.task,
         "settings": run.settings,
         "accelerator": plan.accelerator,
-        "threads": threads,
+        "threads": max(1, cores // run.settings.get("processes", 1)),
         **inputs.for_worker(),
         "output": str(run.folder),
         "checkpoints": str(run.home / "checkpoints"),
@@ -88,29 +116,37 @@ def _work(plan: Plan, run: Run, inputs: RunInputs, machine_lock: Path) -> dict[s
     }
     write_json(run.folder / "spec.json", spec)
     _take_failures(run)
+    key = run.home.relative_to(layout.RESULTS).as_posix()
+    spread = run.allocation if node_count > 1 else None
     ending = run_to_the_end(
-        [*launcher(processes), "-m", "accelrepro.worker", str(run.folder / "spec.json")],
-        variables={"OMP_NUM_THREADS": str(threads), "MKL_NUM_THREADS": str(threads)},
+        nodes.on_every_node(key, spread) if spread else _launch(plan, run),
         log=run.folder / LOG,
         time_limit_s=plan.config.time_limit_s,
         relay=lambda progress: say(f"  {run.label}: {progress}"),
     )
     failures = _take_failures(run)
     if outcome.exists():
-        return dict(read_json(outcome), other_load=ending.other_load)
+        # srun's tasks are not our children, and would pass for other programs.
+        return dict(read_json(outcome), other_load=None if spread else ending.other_load)
     if ending.interrupted:
         say(f"  {run.label}: stopped. The same command carries on from here.")
         raise SystemExit(EXIT_STOPPED)
     return _explain(ending, failures, plan.config.time_limit_s)
 
 
-def launcher(processes: int) -> list[str]:
-    if processes == 1:
-        return [sys.executable]
-    # On loopback, as the host's own name may not resolve in a container.
-    on_this_host = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
-    torchrun = [sys.executable, "-m", "torch.distributed.run"]
-    return [*torchrun, f"--nproc-per-node={processes}", *on_this_host]
+def _launch(plan: Plan, run: Run, meeting: Meeting | None = None) -> Launch:
+    path = run.folder / "spec.json"
+    spec = read_json(path)
+    model, places = spec["model"], spec["places"]
+    read = [spec["data"], *places.values(), *model.get("adapters", [])]
+    read += [model[part] for part in ("folder", "weights") if part in model]
+    return Environment(plan.config, plan.accelerator).launch(
+        ["-m", "accelrepro.worker", str(path)],
+        processes=run.settings.get("processes", 1),
+        threads=spec["threads"],
+        paths=map(Path, read),
+        meeting=meeting,
+    )
 
 
 def _take_failures(run: Run) -> list[dict[str, Any]]:

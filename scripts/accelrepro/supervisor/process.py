@@ -13,6 +13,7 @@ from typing import IO, Any
 
 import psutil
 
+from accelrepro.supervisor.launch import Launch
 from accelrepro.supervisor.load import OtherLoad
 from accelrepro.worker.protocol import EXIT_STOPPED, PROGRESS_PREFIX
 
@@ -30,8 +31,7 @@ class Ending:
 
 
 def run_to_the_end(
-    command: list[str],
-    variables: dict[str, str],
+    launch: Launch,
     log: Path,
     time_limit_s: float | None,
     relay: Callable[[str], None],
@@ -50,8 +50,8 @@ def run_to_the_end(
     with log.open("ab") as output, log.open("rb") as written:
         written.seek(0, os.SEEK_END)
         worker = subprocess.Popen(
-            command,
-            env=os.environ | variables,
+            launch.command,
+            env=launch.variables,
             stdin=subprocess.DEVNULL,
             stdout=output,
             stderr=subprocess.STDOUT,
@@ -64,6 +64,7 @@ def run_to_the_end(
             with suppress(psutil.Error):
                 living = psutil.Process().children(recursive=True)
                 family.update(living)
+                living += launch.container.processes() if launch.container else []
                 load.sample([psutil.Process(), *living])
             _relay_progress(written, relay)
             if stop_asked_at is None and time_limit_s and time.monotonic() - started > time_limit_s:
@@ -74,6 +75,8 @@ def run_to_the_end(
     for process in family:
         with suppress(psutil.Error):
             process.kill()
+    if launch.container:
+        launch.container.remove()
 
     stopped = worker.returncode in (EXIT_STOPPED, -signal.SIGTERM, -signal.SIGINT)
     return Ending(

@@ -1,0 +1,130 @@
+"""What a SLURM partition has, and what each run asks of it."""
+
+import re
+import subprocess
+from typing import NamedTuple
+
+from pydantic import BaseModel
+
+from accelrepro.data.sources import Unavailable
+from accelrepro.errors import UserError, suggest
+from accelrepro.plan.config import Config, Slurm
+
+_CPUS_FOR_A_PROCESS = 8
+_MEMORY_FOR_JOBS = 0.9  # a node keeps some back, and would refuse a job that asks for all
+
+
+class Node(NamedTuple):
+    gpus: int
+    cpus: int
+    memory_mb: int
+
+
+class Partition(BaseModel):
+    cluster: str
+    name: str
+    nodes: list[Node]
+    time_limit_min: int | None
+
+    def with_gpus(self, count: int) -> list[Node]:
+        return [node for node in self.nodes if node.gpus >= count]
+
+
+class Allocation(BaseModel):
+    partition: str
+    nodes: int
+    gpus: int  # on each node, as are the next two
+    cpus: int
+    memory_mb: int
+    time_min: int
+
+
+def survey(slurm: Slurm) -> Partition:
+    lines = ask("sinfo", "--noheader", "--Node", "--format=%P|%c|%m|%l|%G").splitlines()
+    rows = [line.split("|") for line in lines]
+    names = {row[0].rstrip("*"): row[0].endswith("*") for row in rows}
+    name = slurm.partition or next((name for name, is_default in names.items() if is_default), "")
+    if name not in names:
+        what = f"has no partition '{name}'" if name else "has no default partition"
+        raise UserError(f"slurm.partition: the cluster {what}. {suggest(name, names)}")
+    rows = [row for row in rows if row[0].rstrip("*") == name]
+    settings = dict(re.findall(r"^(\w+)\s+= (.*)$", ask("scontrol", "show", "config"), re.M))
+    return Partition(
+        cluster=settings["ClusterName"],
+        name=name,
+        nodes=[Node(_count(gres, slurm.gres), int(c), int(m)) for _, c, m, _, gres in rows],
+        time_limit_min=_minutes(rows[0][3]),
+    )
+
+
+def uses_gpus(config: Config, partition: Partition) -> bool:
+    if config.slurm.gpus is not None:
+        return config.slurm.gpus > 0
+    if config.accelerator == "auto":
+        return bool(partition.with_gpus(1))
+    return config.accelerator != "cpu"
+
+
+def allocate(settings: dict[str, int], config: Config, partition: Partition) -> Allocation:
+    """Return what to ask for, unless the partition could never give it."""
+    slurm, nodes = config.slurm, settings.get("nodes", 1)
+    processes = max(settings.get("processes", 1), settings.get("devices", 1))
+    gpus = (slurm.gpus or processes) if uses_gpus(config, partition) else 0
+    fitting = partition.with_gpus(gpus)
+    if len(fitting) < nodes:
+        each = f" with {gpus} of `{slurm.gres}` each" if gpus else ""
+        raise Unavailable(
+            f"It needs {nodes} node{'s' * (nodes > 1)}{each}, and the partition "
+            f"{partition.name} has {len(fitting)}. Set `partition` or `gres` under `slurm`."
+        )
+    # Sized for the smallest node that will do, so that any of them can take it.
+    node = min(fitting, key=lambda node: (node.cpus, node.memory_mb))
+    if slurm.exclusive:
+        usual_cpus = node.cpus
+    elif gpus:
+        usual_cpus = max(min(_CPUS_FOR_A_PROCESS * gpus, node.cpus * gpus // node.gpus), 1)
+    else:  # the same for every variant, however many processes share them
+        usual_cpus = min(max(_CPUS_FOR_A_PROCESS, processes), node.cpus)
+    cpus = slurm.cpus or usual_cpus
+    memory = slurm.memory_mb or int(_MEMORY_FOR_JOBS * node.memory_mb * min(cpus / node.cpus, 1))
+    if sum(each.cpus >= cpus and each.memory_mb >= memory for each in fitting) < nodes:
+        raise UserError(
+            f"The partition {partition.name} has too few nodes with {cpus} CPUs and {memory} MB. "
+            "Lower `cpus` or `memory_mb` under `slurm`."
+        )
+    return Allocation(
+        partition=partition.name,
+        nodes=nodes,
+        gpus=gpus,
+        cpus=cpus,
+        memory_mb=memory,
+        time_min=min(slurm.time_min, partition.time_limit_min or slurm.time_min),
+    )
+
+
+def ask(*command: str) -> str:
+    try:
+        return subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    except FileNotFoundError:
+        raise UserError(f"There is no `{command[0]}` here. Run this on a login node.") from None
+    except subprocess.CalledProcessError as error:
+        cause = error.stderr.strip().rpartition("\n")[2]
+        raise UserError(f"SLURM did not answer `{command[0]}`: {cause}") from None
+
+
+def _count(offered: str, wanted: str) -> int:
+    """Count `gpu` or `gpu:a100` in what a node offers, such as `gpu:a100:4(S:0,1),shard:8`."""
+    entries = (entry.rpartition(":") for entry in re.sub(r"\(.*?\)", "", offered).split(","))
+    return sum(
+        int(count)
+        for kind, _, count in entries
+        if f"{kind}:".startswith(f"{wanted}:") and count.isdecimal()
+    )
+
+
+def _minutes(limit: str) -> int | None:
+    """Read `days-hours:minutes:seconds`, whose first parts may be missing."""
+    if not limit[0].isdecimal():
+        return None
+    *_, days, hours, minutes, _ = [0, 0, *map(int, re.split("[-:]", limit))]
+    return (days * 24 + hours) * 60 + minutes

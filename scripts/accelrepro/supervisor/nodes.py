@@ -1,0 +1,44 @@
+"""A run on several nodes: the first starts one process on each through srun, and they meet."""
+
+import os
+import re
+import socket
+import sys
+
+from accelrepro import layout
+from accelrepro.plan.cluster import Allocation, ask
+from accelrepro.supervisor.launch import Launch, Meeting
+
+
+def on_every_node(key: str, allocation: Allocation) -> Launch:
+    """Return the command that runs the `join` job of that run on all of this job's nodes."""
+    with socket.create_server(("", 0)) as free:
+        port = free.getsockname()[1]
+    srun = [
+        "srun",
+        f"--nodes={allocation.nodes}",
+        f"--ntasks={allocation.nodes}",
+        "--ntasks-per-node=1",
+        f"--cpus-per-task={allocation.cpus}",
+        "--kill-on-bad-exit",
+    ]
+    join = ["-m", "accelrepro.jobs", "join", str(layout.PLAN), key, head_address(), str(port)]
+    return Launch([*srun, sys.executable, *join], os.environ | layout.python_environment())
+
+
+def meeting_at(address: str, port: str, nodes: int) -> Meeting:
+    return Meeting(address, int(port), nodes, node_rank=int(os.environ["SLURM_NODEID"]))
+
+
+def head_address() -> str:
+    """Return where the job's first node is reached. SLURM's name for it need not resolve."""
+    described = ask("scontrol", "--oneliner", "show", "node", node_names()[0])
+    address = re.search(r"\bNodeAddr=(\S+)", described)
+    assert address
+    return address[1]
+
+
+def node_names() -> list[str]:
+    # Asked for, since Snakemake's executor clears the variables that would tell.
+    listed = ask("squeue", "--noheader", f"--jobs={os.environ['SLURM_JOB_ID']}", "--format=%N")
+    return ask("scontrol", "show", "hostnames", listed.strip()).split()

@@ -1,0 +1,131 @@
+"""Studies submitted to a real two-node cluster, whose nodes have no network."""
+
+import shutil
+
+import pypdf
+import pytest
+import safetensors.torch
+import torch
+
+from accelrepro import layout
+from accelrepro.files import read_json, read_json_lines
+from support import slurm
+from support.needs import need
+from support.project import JSON, PDF, Project
+from support.tiny_models import SENTENCES
+
+pytestmark = [pytest.mark.platform, pytest.mark.xdist_group("slurm")]
+
+PROFILE = ("--profile", layout.SHIPPED / "profiles" / "slurm")
+PROMPTLY = (
+    "--slurm-init-seconds-before-status-checks",
+    "1",
+    "--seconds-between-status-checks",
+    "1",
+)
+SEES = """
+import json, os, sys
+with open(sys.argv[1], "a") as metrics:
+    json.dump({"gpus": len(os.environ["CUDA_VISIBLE_DEVICES"].split(","))}, metrics)
+"""
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    need(*slurm.TOOLS, root=True)
+    cluster = slurm.Cluster()
+    try:
+        cluster.start()
+        yield cluster
+    finally:
+        cluster.stop()
+
+
+@pytest.fixture
+def project(project, cluster):
+    project.prefix, project.environment = cluster.prefix, cluster.environment
+    return project
+
+
+def weights_of(project, label):
+    return safetensors.torch.load_file(
+        project.folder / project.rows[label]["folder"] / "model" / "model.safetensors"
+    )
+
+
+def test_a_run_spans_both_nodes_and_its_report_rebuilds_on_a_laptop(project, llama, tmp_path):
+    train = {"task": "pretrain", "model": llama, "data": {"path": SENTENCES, "limit": 40}}
+    train |= {"steps": 4, "batch_size": 2, "global_batch_size": 4}
+    project.study(train=train | {"variants": {"one": {}, "two": {"nodes": 2}}})
+    project.configure(slurm={"account": "lab", "cpus": 1})
+    project.run(*PROFILE, *PROMPTLY, PDF)
+
+    one, two = project.record("train/one"), project.record("train/two")
+    assert (two["observed"]["nodes"], two["observed"]["world_size"]) == (2, 2)
+    assert two["slurm"]["node_names"] == ["n1", "n2"]
+    assert two["metrics"]["eval_loss"] == pytest.approx(one["metrics"]["eval_loss"], rel=1e-5)
+    assert project.summary["machine"] == "bench-cpus"
+    assert project.rows["train/two"]["metrics"]["scaling_efficiency"] > 0
+    text = " ".join(page.extract_text() for page in pypdf.PdfReader(project.folder / PDF).pages)
+    assert "2 on 2 nodes" in " ".join(text.split())
+
+    laptop = Project(tmp_path / "laptop")
+    shutil.copytree(project.folder / "results", laptop.folder / "results")
+    shutil.copy(project.folder / "study.yaml", laptop.folder)
+    assert "0 of 2 runs to do" in laptop.run(PDF)
+    assert laptop.records == project.records and (laptop.folder / PDF).exists()
+
+
+def test_a_cancelled_job_is_submitted_again_and_resumes(project, cluster, gpt2):
+    train = {"task": "pretrain", "model": gpt2, "data": SENTENCES, "steps": 300, "batch_size": 2}
+    variants = {"broken": {"save_every": 50}, "unbroken": {}}
+    project.study(train=train | {"eval_every": 300, "variants": variants})
+    project.configure(slurm={"cpus": 1})
+    snakemake = project.start(*PROFILE, *PROMPTLY, JSON)
+    project.wait_for("results/**/broken-*/checkpoints/*/progress.json", snakemake)
+    jobs = cluster.ask("squeue", "--noheader", "--format=%i %k").splitlines()
+    (cancelled,) = (line.split()[0] for line in jobs if "unbroken" not in line)
+    cluster.ask("scancel", cancelled)
+    output, _ = snakemake.communicate(timeout=600)
+    assert snakemake.returncode == 0, output
+
+    record = project.record("train/broken")
+    assert cluster.job(cancelled)["JobState"] == "CANCELLED" and record["slurm"]["job"] != cancelled
+    assert 50 < record["observed"]["resumed_at_step"] < 300
+    torch.testing.assert_close(
+        weights_of(project, "train/broken"), weights_of(project, "train/unbroken"), rtol=0, atol=0
+    )
+    folder = project.folder / project.rows["train/broken"]["folder"]
+    assert [line["step"] for line in read_json_lines(folder / "metrics.jsonl")] == [*range(301)]
+
+
+def test_requests_reach_the_scheduler_and_one_launch_sees_both_gpus(project, cluster):
+    (project.folder / "sees.py").write_text(SEES)
+    command = {"task": "command", "command": ["{python}", "sees.py", "{metrics}"]}
+    project.study(look=command | {"quality_metric": "gpus", "quality_direction": "higher"})
+    asked = {"partition": "short", "account": "lab", "gres": "gpu:pretend", "gpus": 2}
+    project.configure(slurm=asked | {"memory_mb": 1500, "extra": "--nice=7"})
+    project.run(*PROFILE, *PROMPTLY, JSON)
+
+    record = project.record("look/baseline")
+    assert record["metrics"]["gpus"] == 2
+    job = cluster.job(record["slurm"]["job"])
+    assert job["TresPerNode"].endswith("gpu:pretend:2") and job["NumTasks"] == "1"
+    expected = {"Partition": "short", "Account": "lab", "MinMemoryNode": "1500M", "Nice": "7"}
+    assert {key: job[key] for key in expected} == expected
+    assert job["TimeLimit"] == "00:30:00"  # the partition's, which is below the default
+    assert read_json(project.folder / JSON)["machine"] == "bench-short"
+
+
+@pytest.mark.parametrize(
+    ("slurm", "settings", "expected"),
+    [
+        ({"partition": "shrot"}, {}, "Did you mean 'short'?"),
+        ({}, {"nodes": 3}, "needs 3 nodes, and the partition cpus has 2"),
+    ],
+)
+def test_what_the_cluster_lacks_is_said_before_any_job(project, gpt2, slurm, settings, expected):
+    project.study(train={"task": "pretrain", "model": gpt2, "data": SENTENCES, **settings})
+    project.configure(slurm=slurm)
+    assert expected in project.run(*PROFILE, PDF, succeeds=False)
+    assert not (project.folder / ".snakemake" / "slurm_logs").exists()
