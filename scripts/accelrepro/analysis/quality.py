@@ -143,11 +143,20 @@ def _did_not_improve(baseline: Results, _: Tolerance) -> str | None:
     return "the baseline's figure ended no better than it began"
 
 
+def _conversion_changes(_: Results, variant: Results, __: Tolerance) -> list[Change]:
+    """Exact weights keep their quality. What rounded ones keep, only using them can show."""
+    error = Estimate(value=variant.first.metrics["max_abs_error"])
+    name = "largest error in a weight"
+    return [Change(name, error, 0, lambda n: f"{n:.2g}", needs_interval=bool(error.value))]
+
+
 JUDGES = {
+    "conversion": Judge("max_abs_error", _conversion_changes, lambda *_: None),
     "loss": Judge("eval_loss", _loss_changes, _loss_did_not_fall),
     "perplexity": Judge("perplexity", _perplexity_changes, _predicts_nothing),
     "decoding": Judge("perplexity", _perplexity_changes, _predicts_nothing, _writes_other_text),
     "accuracy": Judge("accuracy", _choice_changes, _only_guesses),
     "classification": Judge("accuracy", _accuracy_changes, _only_remembers),
     "reported": Judge(None, _reported_changes, _did_not_improve),
+    "check": Judge("error", lambda *_: [], lambda *_: None),  # each has its own reference
 }

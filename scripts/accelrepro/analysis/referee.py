@@ -7,13 +7,13 @@ from typing import Any
 
 from accelrepro.analysis import accuracy
 from accelrepro.analysis.results import Results
+from accelrepro.analysis.scaling import LAYOUT
 from accelrepro.analysis.summary import Flag
 from accelrepro.data.prompts import LETTERS
 
 _NOISY_ABOVE = 0.10  # standard deviation of the repeats' times, over their mean
 _BUSY_ABOVE = 0.20
 _UNEQUAL_ABOVE = 0.02
-_WHAT_SETS_SPEED = ("accelerator", "device", "cpu", "cores")
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,13 @@ def flags_of(case: Case) -> list[Flag]:
 
 def on_same_hardware(*results: Results) -> bool:
     records = (record for each in results for record in each.records)
-    return len({tuple(map(record.hardware.get, _WHAT_SETS_SPEED)) for record in records}) == 1
+    return len({_what_sets_speed(record.hardware) for record in records}) == 1
+
+
+def _what_sets_speed(hardware: dict[str, Any]) -> tuple[Any, ...]:
+    # A scheduler gives cores with each card, so with cards their number may differ.
+    cores = hardware.get("cores") if hardware.get("accelerator") == "cpu" else None
+    return *map(hardware.get, ("accelerator", "device", "cpu")), cores
 
 
 def _chance(case: Case) -> str | None:
@@ -71,18 +77,30 @@ def _overlap(case: Case) -> str | None:
     return None
 
 
+def unequal_amounts(own: dict[str, int], other: dict[str, int]) -> list[str]:
+    """Name the amounts of work that differ by more than chance endings would explain."""
+    return [
+        name
+        for name, amount in other.items()
+        if abs(own.get(name, amount) - amount) > _UNEQUAL_ABOVE * amount
+    ]
+
+
 def _unequal_work(case: Case) -> str | None:
     own, baseline = case.results.first.work, case.baseline.first.work
     unequal = [
-        f"{own[name]:,} {name.replace('_', ' ')} against {amount:,}"
-        for name, amount in baseline.items()
-        if abs(own.get(name, amount) - amount) > _UNEQUAL_ABOVE * amount
+        f"{own[name]:,} {name.replace('_', ' ')} against {baseline[name]:,}"
+        for name in unequal_amounts(own, baseline)
     ]
     return f"It did other work than the baseline: {', '.join(unequal)}." if unequal else None
 
 
 def _confounded(case: Case) -> str | None:
-    if len(case.changes) < 2:
+    # More processes must divide the work in some way, so naming the way is no second change.
+    decisions = case.changes.keys() - {"processes", "nodes"}
+    if not decisions.intersection(LAYOUT) and len(decisions) < len(case.changes):
+        decisions.add("processes")
+    if len(decisions) < 2:
         return None
     return f"It changes {', '.join(case.changes)} at once, so none of them can take the credit."
 
@@ -106,6 +124,7 @@ def _drift(case: Case) -> str | None:
     for record in records:
         checksums = {f"the {role}": each["sha256"] for role, each in record.inputs.items()}
         known = {**record.packages, **checksums, "accelrepro's code": record.kit.get("code_digest")}
+        known["the image"] = record.container and record.container["digest"]
         for name, version in known.items():
             versions.setdefault(name, set()).add(version)
     differing = ", ".join(name for name, seen in versions.items() if len(seen) > 1)

@@ -11,10 +11,12 @@ from accelrepro.analysis.classes import class_errors
 from accelrepro.analysis.quality import JUDGES
 from accelrepro.analysis.referee import Case, flags_of, on_same_hardware
 from accelrepro.analysis.results import Results
+from accelrepro.analysis.scaling import add_efficiency
 from accelrepro.analysis.statistics import Estimate, geometric_mean, speedup
 from accelrepro.analysis.summary import (
     Environment,
     Experiment,
+    Machine,
     Row,
     Source,
     Study,
@@ -25,13 +27,17 @@ from accelrepro.files import digest
 from accelrepro.plan.schema import Input, Plan, PlannedExperiment, PlannedVariant
 from accelrepro.plan.study import DATA_ROLES
 from accelrepro.plan.tasks import TASKS
-from accelrepro.records import Record
+from accelrepro.records import Record, records_digest
 
 # Without an interval, a smaller gain is within what two runs of one variant often differ by.
 LEAST_INDICATIVE_SPEEDUP = 1.1
-_TIMED = ("_s", "_ms", "_s_with_prompt")
+_TIMED = ("_s", "_ms", "_s_with_prompt", "utilisation", "bandwidth_share")
 _POINTS_IN_A_CURVE = 200
-_SHAPES_RESULTS = {"studies", "only", "scale", "repeats", "accelerator", "machine"}
+_NAMES_THE_WORK = ("task", "method_version", "settings")
+_SHAPES_RESULTS = {
+    "studies", "only", "scale", "repeats", "accelerator", "machine", "container", "language",
+    "compare", "reproduce",
+}  # fmt: skip
 
 
 def summarise(plan: Plan, results: Mapping[str, Results]) -> Summary:
@@ -41,15 +47,23 @@ def summarise(plan: Plan, results: Mapping[str, Results]) -> Summary:
         for experiment in study.experiments
     ]
     records = [record for each in results.values() for record in each.records]
-    return Summary(
-        machine=plan.machine,
+    machine = Machine(
+        label=plan.machine,
+        device=next((record.hardware["device"] for record in records if record.hardware), None),
         scale=plan.config.scale,
         repeats=plan.config.repeat_count,
         finished_at=max(filter(None, (record.finished_at for record in records)), default=None),
+        records_digest=records_digest(records),
+    )
+    return Summary(
+        machine=plan.machine,
+        **machine.model_dump(include={"scale", "repeats", "finished_at"}),
         config=plan.config.model_dump(include=_SHAPES_RESULTS, exclude_defaults=True),
-        environments=_environments(records),
+        language=plan.config.language,
+        machines=[machine],
+        environments=_environments(plan.machine, records),
         studies=[Study.model_validate(study, from_attributes=True) for study in plan.studies],
-        experiments=[ladder.experiment() for ladder in ladders],
+        experiments=[ladder.experiment(group) for group, ladder in enumerate(ladders)],
         rows=[row for ladder in ladders for row in ladder.rows],
     )
 
@@ -74,9 +88,14 @@ class _Ladder:
         self._variants = {variant.name: variant for variant in planned.variants}
         self._results = {variant.name: results[variant.runs[0]] for variant in planned.variants}
         self._baseline = next((name for name, each in self._results.items() if each.is_ok), None)
+        if planned.task == "check":
+            self._baseline = None
         self.rows = [self._row(variant) for variant in planned.variants]
+        if self._baseline:
+            on_cpu = self._results[self._baseline].first.hardware.get("accelerator") == "cpu"
+            add_efficiency(self.rows, self._throughput, on_cpu)
 
-    def experiment(self) -> Experiment:
+    def experiment(self, group: int) -> Experiment:
         planned, baseline = self._planned, self._results.get(self._baseline or "")
         record = baseline.first if baseline else Record(status="skipped")
         doubt = self._judge.nothing_to_lose(baseline, planned.tolerance) if baseline else None
@@ -85,10 +104,12 @@ class _Ladder:
         fastest = max(held, key=lambda row: row.speedup.value or 0, default=None)
         best = fastest.variant if fastest else self._baseline
         return Experiment(
+            machine=self._plan.machine,
+            group=group,
             study=self._study,
             inputs={
                 role: _source(planned.inputs[role], record.inputs.get(role, {}))
-                for role in ("model", *DATA_ROLES, "inputs")
+                for role in ("model", "checkpoint", "tokenizer", *DATA_ROLES, "inputs")
                 if role in planned.inputs
             },
             data=record.data,
@@ -113,9 +134,16 @@ class _Ladder:
             folder=None if first_run.skip_reason else first_run.folder.as_posix(),
             extends=None if below is variant else below.name,
             settings=variant.settings,
+            settings_digest=digest([first_run.identity[key] for key in _NAMES_THE_WORK])[:12],
+            work=results.first.work,
             changes={k: v for k, v in variant.settings.items() if below.settings.get(k, v) != v},
             **_status(results),
         )
+        if self._planned.task == "check":  # each has its own reference, and none is a baseline
+            telling = next((r for r in results.records if r.status != "ok"), results.first)
+            row.extends, row.changes, row.observed = None, {}, telling.observed
+            row.metrics = self._metrics(results) if results.is_ok else row.metrics
+            return row
         if not results.is_ok:
             return row
 
@@ -124,6 +152,7 @@ class _Ladder:
         row.metrics = self._metrics(results)
         row.times_s, row.phases_s = results.values("time_s"), results.first.phases_s
         row.observed = results.first.observed
+        row.rank_memory_mib = results.first.samples.get("rank_memory_mib", [])
         row.subjects, row.curves = _subjects(results), _curves(results.history)
         row.classes, row.answers = class_errors(results), results.answers
         is_sample = any(source.is_sample for source in self._planned.inputs.values())
@@ -174,7 +203,13 @@ def _speedup(reference: Results, results: Results) -> Estimate:
 def _source(planned: Input, observed: dict[str, Any]) -> Source:
     revision = observed.get("revision") or planned.identity.get("revision")
     sha256 = observed.get("sha256")
-    return Source(name=planned.name, options=planned.options, revision=revision, sha256=sha256)
+    return Source(
+        name=planned.name,
+        options=planned.options,
+        revision=revision,
+        sha256=sha256,
+        is_made=bool(planned.made_by),
+    )
 
 
 def _subjects(results: Results) -> list[Subject]:
@@ -196,11 +231,12 @@ def _curves(history: list[dict[str, Any]]) -> dict[str, list[tuple[float, float]
     return curves
 
 
-def _environments(records: Iterable[Record]) -> list[Environment]:
+def _environments(machine: str, records: Iterable[Record]) -> list[Environment]:
     environments: dict[str, Environment] = {}
     for record in (record for record in records if record.hardware):
-        empty = Environment(hardware=record.hardware, packages=record.packages, kits=[], runs=0)
-        environment = environments.setdefault(digest([record.hardware, record.packages]), empty)
+        where = record.model_dump(include={"hardware", "packages", "container"})
+        empty = Environment(machine=machine, **where, kits=[], runs=0)
+        environment = environments.setdefault(digest(where), empty)
         environment.runs += 1
         if record.kit not in environment.kits:
             environment.kits.append(record.kit)

@@ -1,6 +1,6 @@
 """reports/summary.json: all that the report shows. docs/outputs.md describes each field."""
 
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import BaseModel
 
@@ -44,10 +44,15 @@ class Row(BaseModel):
     extends: str | None = None
     gain: Estimate = Estimate()  # over `extends`
     settings: dict[str, Any] = {}
+    settings_digest: str = ""  # of those that differ from their defaults, and of the method
+    work: dict[str, int] = {}
+    across_machines: Estimate = Estimate()  # over the same work on the first machine that did it
     changes: dict[str, Any] = {}
     observed: dict[str, Any] = {}
     times_s: list[float] = []
     phases_s: dict[str, float] = {}
+    rank_memory_mib: list[float | None] = []
+    scaled_from: str | None = None  # the variant against which `scaling_efficiency` is taken
     subjects: list[Subject] = []
     classes: list[ClassErrors] = []
     answers: list[dict[str, str]] = []  # `prompt`, `before` and `text`
@@ -59,9 +64,12 @@ class Source(BaseModel):
     options: dict[str, Any] = {}
     revision: str | None = None
     sha256: str | None = None
+    is_made: bool = False  # by the variant that `name` names
 
 
 class Experiment(BaseModel):
+    machine: str
+    group: int = 0  # shared by the machines on which it is the same work
     study: str
     name: str
     title: str | None
@@ -82,9 +90,57 @@ class Study(BaseModel):
     title: str | None
     description: str | None
     source: str | None
+    authors: list[str] = []
+    conclusion: str | None = None
+    is_shipped: bool = False
+
+
+class Claim(BaseModel):
+    machine: str
+    study: str
+    id: str
+    origin: Literal["study", "result_set"] = "study"
+    text: str | None = None  # what the source says
+    of: str | None = None  # `experiment/variant`
+    over: str | None = None
+    metric: str | None = None
+    unit: str | None = None
+    hardware: str | None = None  # the source's
+    published: float | None = None
+    measured: float | None = None
+    tolerance: float | None = None  # as a distance from `published`
+    same_direction: bool | None = None  # of a ratio or an ordering
+    verdict: Literal["reproduced", "differs", "not_comparable", "not_run"]
+    reason: str
+    flags: list[Flag] = []
+
+
+class Machine(BaseModel):
+    label: str
+    device: str | None
+    scale: str
+    repeats: int
+    finished_at: str | None
+    records_digest: str
+    archive: str | None = None  # the result set's file name; None for this folder's own runs
+
+
+class Difference(BaseModel):
+    kind: Literal["hardware", "packages", "data", "settings"]
+    name: str
+    theirs: str | None
+    ours: str | None
+
+
+class Reproduction(BaseModel):
+    of: Machine
+    differences: list[Difference]
+    restore: dict[Literal["environment", "image"], str]  # commands that restore its packages
 
 
 class Environment(BaseModel):
+    machine: str
+    container: dict[str, str] | None = None
     hardware: dict[str, Any]
     packages: dict[str, str]
     kits: list[dict[str, str]]
@@ -98,12 +154,22 @@ class Summary(BaseModel):
     repeats: int
     finished_at: str | None
     config: dict[str, Any]  # what differs from the defaults and shapes the results
+    language: str = "en"
+    machines: list[Machine]  # this folder's own first, if it has runs
     environments: list[Environment]
     studies: list[Study]
-    experiments: list[Experiment]
+    experiments: list[Experiment]  # one for each machine that has it
     rows: list[Row]
-    claims: list[dict[str, Any]] = []
+    claims: list[Claim] = []
+    reproduction: Reproduction | None = None
 
     def rows_of(self, experiment: Experiment) -> list[Row]:
-        wanted = (experiment.study, experiment.name)
-        return [row for row in self.rows if (row.study, row.experiment) == wanted]
+        wanted = (experiment.machine, experiment.study, experiment.name)
+        return [row for row in self.rows if (row.machine, row.study, row.experiment) == wanted]
+
+    def groups(self) -> list[list[Experiment]]:
+        """Return each experiment with its equals on the other machines."""
+        groups: dict[int, list[Experiment]] = {}
+        for experiment in self.experiments:
+            groups.setdefault(experiment.group, []).append(experiment)
+        return list(groups.values())

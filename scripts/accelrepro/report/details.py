@@ -1,5 +1,6 @@
 """What each task has to show beyond its ladder."""
 
+import math
 from collections.abc import Callable, Iterator
 
 from accelrepro.analysis.summary import Experiment, Row, Subject
@@ -18,6 +19,8 @@ def details(experiment: Experiment, rows: list[Row], figures: Figures) -> Iterat
     """`rows` are those that were measured, the baseline first."""
     if rows[0].curves:
         yield figures.curves(experiment, rows)
+    if any(len(row.rank_memory_mib) > 1 for row in rows):
+        yield from _scaling(rows)
     if show := _BY_TASK.get(experiment.task):
         yield from show(experiment, rows, figures)
 
@@ -44,6 +47,38 @@ def _across_variants(first: list[str], rows: list[Row], lines: list[list[Cell]])
     header = [*first, *(Name(row.variant) for row in rows)]
     widths = {0: 1.3} | dict.fromkeys(range(len(first), len(header)), 1)
     return Table(header, lines, numeric=range(1, len(header)), widths=widths)
+
+
+def _scaling(rows: list[Row]) -> Iterator[Block]:
+    def layout(row: Row) -> Cell:
+        seen = row.observed
+        parts = [f"{kind} {seen[f'{kind}_parallel']}" for kind in _divided_by(row)]
+        replicas = seen["world_size"] > math.prod(seen[f"{k}_parallel"] for k in _divided_by(row))
+        if replicas or row.settings["strategy"] != "ddp":
+            parts.append(row.settings["strategy"])
+        on_nodes = f" on {seen['nodes']} nodes" if seen["nodes"] > 1 else ""
+        return Cell(f"{seen['world_size']}{on_nodes}", " × ".join(parts))
+
+    def efficiency(row: Row) -> Cell:
+        against = f"against {row.scaled_from}" if row.scaled_from else ""
+        return Cell(wording.percent(row.metrics.get("scaling_efficiency")), against)
+
+    def memory(row: Row) -> Cell:
+        known = sorted(filter(None, row.rank_memory_mib))
+        return Cell("–".join(dict.fromkeys(map(wording.whole, known[:1] + known[-1:] or [None]))))
+
+    yield Heading(3, "Scaling")
+    columns = {"Processes": layout, "Efficiency": efficiency, "Memory a rank, MiB": memory}
+    yield _by_variant(rows, columns)
+    note = (
+        "Efficiency is throughput for each device, against the like variant with the fewest "
+        "processes. On a CPU it is for each core, as one process already uses all of a node's."
+    )
+    yield Bullets([[note]], is_small=True)
+
+
+def _divided_by(row: Row) -> list[str]:
+    return [kind for kind in ("tensor", "pipeline") if row.observed.get(f"{kind}_parallel", 1) > 1]
 
 
 def _evaluate(_: Experiment, measured: list[Row], __: Figures) -> Iterator[Block]:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from accelrepro.analysis.summary import Experiment, Row, Source
-from accelrepro.report import wording
+from accelrepro.report import checks, wording
 from accelrepro.report.blocks import (
     Block,
     Bullets,
@@ -35,7 +35,14 @@ _QUALITY_FORMATS = {
     "perplexity": wording.perplexity,
     "decoding": wording.perplexity,
     "reported": wording.number,
+    "conversion": wording.error,
 }
+# What goes without saying.
+_PLAIN = {
+    "processes": 1, "nodes": 1, "devices": 1, "strategy": "ddp", "tensor_parallel": 1,
+    "pipeline_parallel": 1, "optimizer": "adamw", "adam_beta1": 0.9, "adam_beta2": 0.999,
+    "save_format": "hf", "vocab_multiple": 1,
+}  # fmt: skip
 # It would be on every row, so the notes mention it once instead.
 _NOT_IN_THE_LADDER = "sample_data"
 
@@ -44,6 +51,9 @@ def section(experiment: Experiment, rows: list[Row], figures: Figures) -> Iterat
     yield Heading(2, experiment.title or experiment.name)
     if experiment.description:
         yield Paragraph([experiment.description], leads_on=True)
+    if experiment.task == "check":
+        yield from checks.section(rows)
+        return
     yield _set_up(experiment, rows)
     measured = [row for row in rows if row.status == "ok"]
     if not measured:
@@ -75,7 +85,7 @@ def _set_up(experiment: Experiment, rows: list[Row]) -> Table:
     settings = {
         name: value
         for name, value in baseline.settings.items()
-        if (value and value != "none") or name in varied or name == "normalize"
+        if (value and value != _PLAIN.get(name, "none")) or name in varied or name == "normalize"
     }
     if "test_data" in experiment.inputs:
         del settings["held_out"]
@@ -141,7 +151,7 @@ def _rung(experiment: Experiment, row: Row, first: str) -> list[Cell]:
     return [
         Cell(Name(row.variant), on_top_of + wording.settings(row.changes)),
         Cell(wording.number(metrics["time_s"])),
-        Cell(wording.number(metrics.get(experiment.throughput_metric or ""))),
+        Cell(wording.number(metrics.get(experiment.throughput_metric or "")), _of_ceiling(row)),
         Cell(wording.whole(metrics["peak_memory_mib"])),
         Cell(wording.times(row.speedup.value), interval or "indicative" * is_indicative),
         Cell(
@@ -157,6 +167,13 @@ def _rung(experiment: Experiment, row: Row, first: str) -> list[Cell]:
             "", ", ".join(wording.words(f.code) for f in row.flags if f.code != _NOT_IN_THE_LADDER)
         ),
     ]
+
+
+def _of_ceiling(row: Row) -> str:
+    for metric, what in (("utilisation", "compute"), ("bandwidth_share", "bandwidth")):
+        if (share := row.metrics.get(metric)) is not None:
+            return f"{share:.{0 if share >= 0.01 else 1}%} of {what}"
+    return ""
 
 
 def _notes(measured: list[Row]) -> list[Text]:

@@ -19,6 +19,8 @@ def _moved(row: Row, metric: str, form: str) -> str:
 
 def _training(baseline: Row, best: Row, _: list[Row]) -> Text:
     moved = f"The baseline's held-out loss {_moved(baseline, 'eval_loss', '.2f')}"
+    if (last_test := baseline.metrics.get("test_loss")) is not None:
+        moved += f", and is {last_test:.2f} on the test share"
     if best is baseline:
         return [f"{moved}."]
     return [f"{moved}; ", Name(best.variant), f" reached {best.metrics['eval_loss']:.2f}."]
@@ -88,7 +90,18 @@ def _command(baseline: Row, best: Row, _: list[Row]) -> Text:
     return [*text, "."]
 
 
+def _convert(baseline: Row, *_: object) -> Text:
+    metrics = baseline.metrics
+    error = wording.error(metrics["max_abs_error"])
+    outcome = f"differ from the source's by at most {error}" if error != "0" else "are unchanged"
+    return [
+        f"It wrote {wording.number(metrics['size_mib'])} MiB. Read back, all "
+        f"{metrics['tensors']:,} tensors {outcome}."
+    ]
+
+
 OUTCOMES: dict[str, Outcome] = {
+    "convert": _convert,
     "pretrain": _training,
     "finetune": _training,
     "classify": _classify,

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from accelrepro import layout
 from accelrepro.analysis.statistics import REPEATS_FOR_AN_INTERVAL
 from accelrepro.analysis.summary import Environment, Experiment, Row, Summary
-from accelrepro.report import wording
+from accelrepro.report import checks, wording
 from accelrepro.report.blocks import (
     Block,
     Bullets,
@@ -32,7 +32,8 @@ def outline(summary: Summary, figures: Figures) -> Iterator[Block]:
         yield _environment(environment, is_the_only=len(summary.environments) == 1)
     if not summary.environments:
         yield Paragraph(["No run reached a device."])
-    yield from _method(summary)
+    if any(experiment.task != "check" for experiment in summary.experiments):
+        yield from _method(summary)
     for study in summary.studies:
         is_alone = len(summary.studies) == 1
         yield Heading(1, "Experiments" if is_alone else study.title or study.name)
@@ -67,7 +68,9 @@ def _findings(summary: Summary) -> Iterator[Block]:
     def headed(experiment: Experiment) -> list[str]:
         title = experiment.title or experiment.name
         stop = "" if title.endswith((".", "?", "!", "。", "？")) else "."
-        return [Strong(title + stop), " ", *findings(experiment, summary.rows_of(experiment))]
+        rows = summary.rows_of(experiment)
+        found = checks.findings(rows) if experiment.task == "check" else findings(experiment, rows)
+        return [Strong(title + stop), " ", *found]
 
     yield Heading(1, "Findings")
     for study in summary.studies:
@@ -86,7 +89,8 @@ def _findings(summary: Summary) -> Iterator[Block]:
 def _environment(environment: Environment, is_the_only: bool) -> Table:
     hardware = environment.hardware
     device, host = (
-        f"{hardware[key] / 1024:.0f} GiB" for key in ("device_memory_mib", "memory_mib")
+        f"{hardware[key] / 1024:.0f} GiB" if hardware[key] else "memory unknown"
+        for key in ("device_memory_mib", "memory_mib")
     )
     cores = wording.counted(hardware["cores"], "core")
     is_cpu = hardware["accelerator"] == "cpu"
@@ -97,6 +101,7 @@ def _environment(environment: Environment, is_the_only: bool) -> Table:
         "Runs": None if is_the_only else f"{environment.runs:,}",
         "Host": f"{hardware['cpu']}, {cores}, {host} of memory, {hardware['system']}",
         "Device": ", ".join(filter(None, [devices, hardware["runtime"]])),
+        "Image": environment.container and ", ".join(environment.container.values()),
         "Software": ", ".join(" ".join(package) for package in environment.packages.items()),
         "Kit": ", ".join(
             f"accelrepro {k['version']} ({k['code_digest']})" for k in environment.kits
@@ -120,7 +125,8 @@ def _method(summary: Summary) -> Iterator[Block]:
                 Strong("Time"),
                 " is the task's work alone, in a fresh process with the machine to itself. "
                 "Throughput counts real tokens, not padding. Memory is the peak of the largest "
-                "process: on the device, or resident on a CPU.",
+                "process: on the device, or resident on a CPU. Under a throughput is its share of "
+                "the matrix-product rate or the memory bandwidth measured in the same run.",
             ],
             [Strong("Speed-up"), f" is over the experiment's baseline. {certainty}"],
             [

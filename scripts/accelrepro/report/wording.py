@@ -15,6 +15,8 @@ _HEADINGS = {
     "eval_loss": "Held-out loss",
     "accuracy": "Accuracy",
     "perplexity": "Perplexity",
+    "mib_per_s": "MiB/s",
+    "max_abs_error": "Largest error",
 }
 
 
@@ -47,6 +49,10 @@ def whole(value: float | None) -> str:
 
 def loss(value: float | None) -> str:
     return UNKNOWN if value is None else f"{value:.3f}"
+
+
+def error(value: float | None) -> str:
+    return UNKNOWN if value is None else f"{value:.2g}"
 
 
 def percent(value: float | None) -> str:

@@ -1,0 +1,87 @@
+"""Several machines' summaries as one. Only equal work is set side by side."""
+
+from collections.abc import Sequence
+
+from accelrepro.analysis.referee import unequal_amounts
+from accelrepro.analysis.statistics import speedup
+from accelrepro.analysis.summary import Experiment, Row, Source, Summary
+
+Located = tuple[Summary, Experiment]
+
+
+def side_by_side(summaries: Sequence[Summary]) -> Summary:
+    """The first summary gives the report its scale and config. Machines' labels must differ."""
+    groups: list[list[Located]] = []
+    for located in ((summary, each) for summary in summaries for each in summary.experiments):
+        group = next((each for each in groups if _belongs(located, each[0])), None)
+        if group is None:
+            groups.append(group := [])
+        group.append(located)
+    for number, group in enumerate(groups):
+        for _, experiment in group:
+            experiment.group = number
+        _set_against_the_first([row for summary, each in group for row in summary.rows_of(each)])
+
+    studies = {study.name: study for each in reversed(summaries) for study in each.studies}
+    order = dict.fromkeys(study.name for each in summaries for study in each.studies)
+    joined = {
+        field: [item for each in summaries for item in getattr(each, field)]
+        for field in ("machines", "environments", "experiments", "rows", "claims")
+    }
+    return summaries[0].model_copy(update=joined | {"studies": [studies[name] for name in order]})
+
+
+def differing_inputs(one: Located, other: Located) -> list[str]:
+    """Name the roles in which two experiments' models or data are not the same."""
+    ours, theirs = one[1].inputs, other[1].inputs
+    return [
+        role
+        for role in dict.fromkeys([*ours, *theirs])
+        if role not in ours
+        or role not in theirs
+        or not _same_source(one, ours[role], other, theirs[role])
+    ]
+
+
+def is_equal_work(one: Row, other: Row) -> bool:
+    """For rows of experiments that have the same inputs."""
+    same_settings = one.settings_digest == other.settings_digest
+    return same_settings and not unequal_amounts(one.work, other.work)
+
+
+def _belongs(one: Located, other: Located) -> bool:
+    """A machine may add variants of its own, so long as it starts from the same baseline."""
+    if (one[1].study, one[1].name, one[1].task) != (other[1].study, other[1].name, other[1].task):
+        return False
+    baselines = {summary.rows_of(each)[0].settings_digest for summary, each in (one, other)}
+    return len(baselines) == 1 and not differing_inputs(one, other)
+
+
+def _same_source(one: Located, ours: Source, other: Located, theirs: Source) -> bool:
+    if (ours.options, ours.is_made) != (theirs.options, theirs.is_made):
+        return False
+    if ours.is_made:  # no two machines train to the same bits, so it goes by how it was made
+        (first, first_row), (second, second_row) = _maker(one, ours), _maker(other, theirs)
+        same_recipe = first_row.settings_digest == second_row.settings_digest
+        return same_recipe and not differing_inputs(first, second)
+    if ours.sha256 and theirs.sha256:
+        return ours.sha256 == theirs.sha256
+    return ours.name == theirs.name  # one of them never ran, so no figure is compared
+
+
+def _maker(located: Located, source: Source) -> tuple[Located, Row]:
+    summary, user = located
+    name, _, variant = source.name.partition("/")
+    wanted = (user.machine, user.study, name)
+    maker = next(e for e in summary.experiments if (e.machine, e.study, e.name) == wanted)
+    return (summary, maker), next(row for row in summary.rows_of(maker) if row.variant == variant)
+
+
+def _set_against_the_first(rows: list[Row]) -> None:
+    timed = [row for row in rows if row.times_s]
+    for row in timed:
+        first = next(
+            each for each in timed if each.variant == row.variant and is_equal_work(row, each)
+        )
+        if first.machine != row.machine:
+            row.across_machines = speedup(first.times_s, row.times_s)

@@ -1,0 +1,31 @@
+"""How well a variant uses the hardware that it takes, against the variant that takes least."""
+
+from accelrepro.analysis.summary import Row
+
+# Together these are one decision: how a run is divided among processes.
+LAYOUT = ("processes", "nodes", "strategy", "tensor_parallel", "pipeline_parallel")
+
+
+def add_efficiency(rows: list[Row], throughput: str, on_cpu: bool) -> None:
+    """Set `scaling_efficiency`: throughput for each device, over that of the row's reference.
+
+    The reference differs from the row in its layout alone, and has the fewest processes.
+    """
+    rows = [row for row in rows if row.speedup.value is not None and "world_size" in row.observed]
+
+    def rate(row: Row) -> float:
+        # On a CPU the processes share out the cores, so it is cores that are counted.
+        units = row.observed["world_size"] * (row.observed["threads"] if on_cpu else 1)
+        return float((row.metrics[throughput] or 0) / units)
+
+    for row in rows:
+        alike = (other for other in rows if _recipe(other) == _recipe(row))
+        reference = min(alike, key=lambda other: other.observed["world_size"])
+        if reference.observed["world_size"] < row.observed["world_size"]:
+            row.metrics["scaling_efficiency"] = rate(row) / rate(reference)
+            row.scaled_from = reference.variant
+
+
+def _recipe(row: Row) -> dict[str, object]:
+    of_the_layout = (*LAYOUT, "sequence_parallel", "cpu_offload", "batch_size", "global_batch_size")
+    return {name: value for name, value in row.settings.items() if name not in of_the_layout}
