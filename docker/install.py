@@ -6,7 +6,6 @@ come from the build's secrets, and packages also from envs/wheels/ if the build'
 
 import argparse
 import importlib
-import importlib.metadata
 import os
 import re
 import shutil
@@ -14,12 +13,35 @@ import subprocess
 import sys
 import tempfile
 from fnmatch import fnmatch
+from importlib.metadata import Distribution, distributions
 from pathlib import Path
+from typing import NamedTuple
 
 ENVS = Path(__file__).resolve().parent.parent / "envs"
 SECRETS = Path("/run/secrets")
 # Built by the vendor, or against one exact build of torch.
-VENDORS = ("torch", "torch?*", "*triton*", "numpy", "deepspeed", "bitsandbytes", "flash-attn*")
+VENDORS = (
+    "torch*",
+    "intel-extension-*",
+    "*triton*",
+    "numpy",
+    "deepspeed",
+    "bitsandbytes",
+    "flash-attn*",
+)
+
+
+class Build(NamedTuple):
+    """A version is not enough: two packages may write the same files, as the tritons do."""
+
+    version: str
+    written_at: dict[Path, int]
+
+    @classmethod
+    def of(cls, package: Distribution) -> "Build":
+        files = (Path(file.locate()) for file in package.files or [] if file.suffix != ".pyc")
+        times = {file: file.stat().st_mtime_ns for file in files if file.exists()}
+        return cls(package.version, times)
 
 
 def main() -> None:
@@ -41,17 +63,18 @@ def main() -> None:
             "Set `base_image` to one of the vendor's PyTorch images."
         )
     patterns = (*VENDORS, *options.keep)
-    kept = {name: before[name] for name in before if any(fnmatch(name, p) for p in patterns)}
+    kept = {
+        name: Build.of(package)
+        for name, package in before.items()
+        if any(fnmatch(name, pattern) for pattern in patterns)
+    }
 
-    constraints = [f"{name}=={version}" for name, (version, _) in kept.items()]
+    constraints = [f"{name}=={build.version}" for name, build in kept.items()]
     constraints += [pin for name, pin in pins if name not in kept]
     install(requirements, constraints)
     require_unchanged(kept)
     if not shutil.which("python"):
-        # Not a link, through which a virtual environment would not know itself.
-        wrapper = Path("/usr/local/bin/python")
-        wrapper.write_text(f'#!/bin/sh\nexec "{sys.executable}" "$@"\n')
-        wrapper.chmod(0o755)
+        Path(sys.executable).with_name("python").symlink_to(sys.executable)
 
 
 def read_pins(file: Path) -> list[tuple[str, str]]:
@@ -63,15 +86,11 @@ def canonical(name: str) -> str:
     return re.sub(r"[-_.]+", "-", name).lower()
 
 
-def installed() -> dict[str, tuple[str, str | None]]:
-    """Return each package's version and list of files, which tells its builds apart."""
+def installed() -> dict[str, Distribution]:
     importlib.invalidate_caches()
     # Reversed, so that of two copies the one that Python imports is the one that counts.
-    return {
-        canonical(each.metadata["Name"]): (each.version, each.read_text("RECORD"))
-        for each in reversed(list(importlib.metadata.distributions()))
-        if each.metadata["Name"]
-    }
+    packages = reversed(list(distributions()))
+    return {canonical(each.metadata["Name"]): each for each in packages if each.metadata["Name"]}
 
 
 def set_up_pip() -> None:
@@ -120,13 +139,12 @@ def install(requirements: Path, constraints: list[str]) -> None:
             )
 
 
-def require_unchanged(kept: dict[str, tuple[str, str | None]]) -> None:
+def require_unchanged(kept: dict[str, Build]) -> None:
     now = installed()
-    for name, (version, files) in kept.items():
-        if now.get(name) != (version, files):
-            other = f"another build, {now[name][0]}" if name in now else "nothing"
-            sys.exit(f"The vendor's {name} {version} was replaced by {other}.")
-        print(f"Kept {name} {version}.")
+    for name, build in kept.items():
+        if name not in now or Build.of(now[name]) != build:
+            sys.exit(f"The vendor's {name} {build.version} was replaced, in whole or in part.")
+        print(f"Kept {name} {build.version}.")
 
 
 if __name__ == "__main__":

@@ -54,9 +54,9 @@ class DockerEngine:
             self.docker("import", "-", tag, stdin=tar.stdout)
         return tag
 
-    def derive(self, tag, base, script):
+    def derive(self, tag, base, script, *flags):
         """Make an image that is `base` after a shell script."""
-        self.docker("run", "--name=deriving", "--network=none", base, "sh", "-ec", script)
+        self.docker("run", "--name=deriving", "--network=none", *flags, base, "sh", "-ec", script)
         self.docker("commit", "deriving", tag)
         self.docker("rm", "deriving")
         return tag

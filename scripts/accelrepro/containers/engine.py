@@ -12,7 +12,7 @@ from accelrepro.errors import UserError
 # Docker's SDK is imported where it is used: every job imports this module, and few need it.
 
 
-def address() -> str:
+def _address() -> str:
     if not shutil.which("docker"):
         raise UserError("there is no `docker` command. Install Docker, or change `container`.")
     if named := os.environ.get("DOCKER_HOST"):
@@ -27,7 +27,7 @@ def address() -> str:
 def connect() -> Any:
     import docker
 
-    host = address()
+    host = _address()
     try:
         return docker.from_env(environment=os.environ | {"DOCKER_HOST": host})
     except docker.errors.DockerException as error:

@@ -1,6 +1,7 @@
 """Which image the runs need, whether it is still there, and the job that provides it."""
 
 import shutil
+from contextlib import suppress
 from pathlib import Path
 from typing import Literal
 
@@ -117,7 +118,7 @@ def provide(image: Image) -> None:
     else:
         if image.origin != "sif":
             say(f"making {image.file}")
-            sif.make(image.file, image.tag, from_docker=bool(docker_id))
+            sif.make(image.file, image.tag, docker_id)
         reference, checksum = str(image.file), f"sha256:{sha256_of(image.file)}"
     provided = Provided(
         runtime=image.runtime, reference=reference, digest=checksum, docker_id=docker_id
@@ -146,11 +147,9 @@ def _is_current(image: Image, provided: Provided) -> bool:
         return engine.image_id(image.tag) == provided.docker_id
     # A SIF outlives the image that it was made from, and may be used where there is no Docker.
     if image.origin == "tag":
-        try:
+        with suppress(UserError):
             if engine.image_id(image.tag) not in (None, provided.docker_id):
                 return False
-        except UserError:
-            pass
     return image.file.is_file()
 
 

@@ -51,9 +51,11 @@ def _reach(inside: Path, real: Path, mounts: dict[Path, Mount], is_writable: boo
     """Add what it takes for the path `inside` to lead to the host's `real`."""
     if not real.exists():
         return
-    target = _followed(inside, mounts)
-    if not any(each in mounts for each in (target, *target.parents)):
-        mounts[target] = Mount(real.resolve(), target, is_writable)
+    # At its real place too: a site's own mounts may show Apptainer a link on the way to it.
+    for place in (real.resolve(), inside):
+        target = _followed(place, mounts)
+        if not any(each in mounts for each in (target, *target.parents)):
+            mounts[target] = Mount(real.resolve(), target, is_writable)
 
 
 def _followed(path: Path, mounts: dict[Path, Mount]) -> Path:

@@ -5,9 +5,10 @@ import shutil
 import tempfile
 from pathlib import Path
 
-from accelrepro.containers import engine
 from accelrepro.containers.tools import run_logged
 from accelrepro.errors import UserError
+
+_PLACES = ("APPTAINER_CACHEDIR", "APPTAINER_TMPDIR")
 
 
 def require_apptainer() -> None:
@@ -17,24 +18,16 @@ def require_apptainer() -> None:
         )
 
 
-def make(file: Path, tag: str, from_docker: bool) -> None:
-    """Convert an image in the local engine, or else fetch one from its registry."""
-    source = f"docker-daemon://{_with_version(tag)}" if from_docker else f"docker://{tag}"
-    with tempfile.TemporaryDirectory(dir=file.parent.absolute(), prefix="making-") as scratch:
+def make(file: Path, tag: str, docker_id: str | None) -> None:
+    """Convert the image with that id in the local engine, or else fetch `tag` from its registry."""
+    log = file.absolute().with_name("apptainer.log")
+    failure = f"no image for Apptainer could be made from {tag}"
+    with tempfile.TemporaryDirectory(dir=log.parent, prefix="making-") as scratch:
+        # Named from within the folder, as Apptainer takes a colon in a path for a tag.
+        source = "docker-archive:image.tar" if docker_id else f"docker://{tag}"
+        if docker_id:
+            run_logged(["docker", "save", f"--output={scratch}/image.tar", docker_id], log, failure)
         # The layers and their unpacked copy would otherwise fill a small home or /tmp.
-        places = {"APPTAINER_CACHEDIR": scratch, "APPTAINER_TMPDIR": scratch}
-        variables = {name: os.environ.get(name, place) for name, place in places.items()}
-        if from_docker:
-            variables["DOCKER_HOST"] = engine.address()
-        partial = Path(scratch, file.name)
-        run_logged(
-            ["apptainer", "build", str(partial), source],
-            file.with_name("apptainer.log"),
-            f"Apptainer could not make an image from {source}",
-            variables,
-        )
-        partial.replace(file)
-
-
-def _with_version(tag: str) -> str:
-    return tag if ":" in tag.rpartition("/")[2] else f"{tag}:latest"
+        places = {name: os.environ.get(name, scratch) for name in _PLACES}
+        run_logged(["apptainer", "build", file.name, source], log, failure, places, Path(scratch))
+        Path(scratch, file.name).replace(file)

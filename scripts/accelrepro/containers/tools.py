@@ -11,11 +11,16 @@ _TAIL_LINES = 25
 
 
 def run_logged(
-    command: list[str], log: Path, failure: str, variables: Mapping[str, str] | None = None
+    command: list[str],
+    log: Path,
+    failure: str,
+    variables: Mapping[str, str] | None = None,
+    folder: Path | None = None,
 ) -> None:
     with log.open("wb") as output:
         finished = subprocess.run(
             command,
+            cwd=folder,
             env={**os.environ, **(variables or {})},
             stdin=subprocess.DEVNULL,
             stdout=output,
