@@ -104,6 +104,9 @@ experiments:
           flash: {extends: fp16-generate, attention: flash_attention_2}
           4-bit: {extends: fp16-generate, quantization: fp4}
           flash-4-bit: {extends: 4-bit, attention: flash_attention_2}
+          two-devices-flash: {extends: two-devices, attention: flash_attention_2}
+          two-devices-4-bit: {extends: two-devices, quantization: fp4}
+          two-devices-flash-4-bit: {extends: two-devices-4-bit, attention: flash_attention_2}
           8-bit: {extends: fp16-generate, quantization: int8}
           first-answer: {extends: batched, extractor: first_answer}
           one-pass: {extends: batched, scoring: letter}
@@ -134,3 +137,126 @@ experiments:
           4-bit: {extends: bf16, quantization: nf4}
           fp16: {precision: fp16}
           8-bit: {extends: fp16, quantization: int8}
+
+claims:
+  # GPT-2: the summary table, from the bottom up
+  gpt2-baseline-time:
+    text: Training the baseline takes 7:59 in the text, and 5:40 in the table.
+    <<: &laptop {metric: time_s, hardware: RTX 3060 Laptop}
+    of: gpt2/baseline
+    value: {the text: "7:59", the table: "5:40"}
+  gpt2-baseline-train-loss:
+    of: gpt2/baseline
+    metric: train_loss
+    value: 4.728338183
+    unlike: This is probably the Trainer's mean over the whole run; ours is over the last tenth.
+  # The write-up's split had no seed, so its losses are on other rows than ours.
+  gpt2-baseline-eval-loss: {<<: &eval {metric: eval_loss, tolerance: 3%}, of: gpt2/baseline, value: 4.467901}
+  gpt2-fp16-time: {<<: *laptop, of: gpt2/fp16, value: "2:28"}
+  gpt2-fp16-train-loss: {<<: &train {metric: train_loss, tolerance: 3%}, of: gpt2/fp16, value: 3.89909}
+  gpt2-fp16-eval-loss: {<<: *eval, of: gpt2/fp16, value: 4.45961}
+  gpt2-two-cards-time:
+    {<<: &two-cards {metric: time_s, hardware: 2 × RTX 3090}, of: gpt2/two-processes, value: "0:55"}
+  gpt2-two-cards-train-loss: {<<: *train, of: gpt2/two-processes, value: 4.34901}
+  gpt2-two-cards-eval-loss: {<<: *eval, of: gpt2/two-processes, value: 4.54709}
+  gpt2-best-time: {<<: *two-cards, of: gpt2/batch-96, value: "0:47"}
+  gpt2-best-train-loss: {<<: *train, of: gpt2/batch-96, value: 4.51685}
+  gpt2-best-eval-loss: {<<: *eval, of: gpt2/batch-96, value: 4.67991}
+  gpt2-bf16-time: {<<: *two-cards, of: gpt2/batch-96-bf16, value: "0:47"}
+  gpt2-bf16-train-loss: {<<: *train, of: gpt2/batch-96-bf16, value: 4.6979}
+  gpt2-bf16-eval-loss: {<<: *eval, of: gpt2/batch-96-bf16, value: 4.71923}
+
+  # GPT-2: the text
+  gpt2-two-cards-gain:
+    text: Accelerate in fp16 on two cards saves 88.5% of the baseline's time.
+    of: gpt2/two-processes
+    metric: time_saved_percent
+    value: 88.5
+    hardware: 2 × RTX 3090
+    over_hardware: RTX 3060 Laptop
+  gpt2-batch-gain:
+    text: The larger batch saves a further 14.5%.
+    of: gpt2/batch-96
+    over: gpt2/two-processes
+    metric: time_saved_percent
+    value: 14.5
+    hardware: 2 × RTX 3090
+  gpt2-best-batch:
+    text: The best run's batch is 92 in the text, and 96 in the table.
+    value: {the text: 92, the table: 96}
+    untestable: A batch size is a setting, not a result. The published scale runs both.
+  gpt2-best-memory:
+    text: At a batch of 92, over 90% of the cards' memory is in use.
+    untestable: It does not say how that was read. We count the memory that tensors take.
+  gpt2-bf16-is-worse:
+    text: bf16 ends with a clearly higher held-out loss than fp16.
+    of: gpt2/batch-96-bf16
+    over: gpt2/batch-96
+    metric: eval_loss
+    order: higher
+
+  # MMMLU: the summary table, from the bottom up
+  mmmlu-baseline-time: {<<: &one-card {metric: time_s, hardware: 1 × RTX 3090}, of: mmmlu/baseline, value: 300.49}
+  mmmlu-baseline-accuracy:
+    {<<: &accuracy {metric: accuracy, items: 100, chance: 0.25}, of: mmmlu/baseline, value: 0.2}
+  mmmlu-pipeline-time: {<<: *one-card, of: mmmlu/pipeline, value: 282.16}
+  mmmlu-pipeline-accuracy: {<<: *accuracy, of: mmmlu/pipeline, value: 0.2}
+  mmmlu-flash-4-bit-time: {<<: *two-cards, of: mmmlu/two-devices-flash-4-bit, value: 35.27}
+  mmmlu-flash-4-bit-accuracy: {<<: *accuracy, of: mmmlu/two-devices-flash-4-bit, value: 0.06}
+  mmmlu-batched-time:
+    text: A batch of 100 takes 31.87 s. The table puts this on an RTX 3090, the text on the laptop.
+    <<: *one-card
+    of: mmmlu/batched
+    value: 31.87
+  mmmlu-batched-accuracy: {<<: *accuracy, of: mmmlu/batched, value: 0.2}
+  mmmlu-4-bit-time: {<<: *two-cards, of: mmmlu/two-devices-4-bit, value: 27.9}
+  mmmlu-4-bit-accuracy: {<<: *accuracy, of: mmmlu/two-devices-4-bit, value: 0.03}
+  mmmlu-flash-time: {<<: *two-cards, of: mmmlu/two-devices-flash, value: 24.56}
+  mmmlu-flash-accuracy: {<<: *accuracy, of: mmmlu/two-devices-flash, value: 0.21}
+  mmmlu-bf16-time: {<<: *one-card, of: mmmlu/bf16, value: 16.15}
+  mmmlu-bf16-accuracy: {<<: *accuracy, of: mmmlu/bf16, value: 0.15}
+  mmmlu-fp16-time: {<<: *one-card, of: mmmlu/fp16, value: 16.12}
+  mmmlu-fp16-accuracy: {<<: *accuracy, of: mmmlu/fp16, value: 0.21}
+  mmmlu-two-cards-time: {<<: *two-cards, of: mmmlu/two-devices, value: 12.49}
+  mmmlu-two-cards-accuracy: {<<: *accuracy, of: mmmlu/two-devices, value: 0.21}
+
+  # MMMLU: the text
+  mmmlu-pipeline-gain:
+    text: The pipeline saves 6.1% of the baseline's time.
+    <<: &saved {metric: time_saved_percent, hardware: 1 × RTX 3090}
+    of: mmmlu/pipeline
+    value: 6.1
+  mmmlu-batched-gain:
+    text: A batch of 100 saves 89.4%, counted from the baseline and not from the step before.
+    <<: *saved
+    of: mmmlu/batched
+    value: 89.4
+  mmmlu-batched-memory:
+    text: That batch takes about 3 GB of the laptop's card.
+    of: mmmlu/batched
+    metric: peak_memory_mib
+    value: 3
+    unit: GiB
+    hardware: RTX 3060 Laptop
+    unlike: It does not say how that was read. We count the memory that tensors take.
+  mmmlu-two-cards-gain:
+    text: Two cards save 22.5% over one. The same step also swaps the pipeline for generate.
+    <<: *saved
+    of: mmmlu/two-devices
+    over: mmmlu/fp16
+    value: 22.5
+    hardware: 2 × RTX 3090
+  mmmlu-flash-is-slower:
+    text: FlashAttention-2 makes this small model slower.
+    <<: &slower {order: slower, over: mmmlu/two-devices, hardware: 2 × RTX 3090}
+    of: mmmlu/two-devices-flash
+  mmmlu-4-bit-is-slower:
+    text: 4-bit weights make it slower too.
+    <<: *slower
+    of: mmmlu/two-devices-4-bit
+  mmmlu-4-bit-is-worse:
+    text: 4-bit weights cost much of the accuracy.
+    of: mmmlu/two-devices-4-bit
+    over: mmmlu/two-devices
+    metric: accuracy
+    order: lower

@@ -175,3 +175,66 @@ experiments:
         shots: 5
         precision: fp16
         batch_size: 1
+
+claims:
+  tokens-per-second:
+    text: Llama-2-7B writes 40.15 tokens a second in fp16, prefill included.
+    <<: &timed {of: inference/baseline, hardware: 1 × RTX 3090}
+    metric: tokens_per_s
+    value: 40.15
+    derived: new-tokens / total-time
+  first-token:
+    {<<: *timed, metric: ttft_ms, value: 0.0251, unit: s, text: The first token takes 0.0251 s.}
+  total-time: {<<: *timed, metric: time_s, value: 2.9637}
+  new-tokens:
+    of: inference/baseline
+    metric: new_tokens
+    value: 119
+    unlike: We set the length to this figure, so that the same work is timed.
+  peak-memory: {<<: *timed, metric: peak_memory_mib, value: 13019.47}
+  allocated-before:
+    <<: &counter
+      unit: MiB
+      hardware: 1 × RTX 3090
+      untestable: Of the allocator's counters, we record only the peak that is allocated.
+    text: Memory allocated once the model is loaded
+    value: 12884.52
+  allocated-after: {<<: *counter, value: 12892.65, text: Memory allocated after generating}
+  reserved-before: {<<: *counter, value: 12886.00, text: Memory reserved once the model is loaded}
+  reserved-after: {<<: *counter, value: 13036.00, text: Memory reserved after generating}
+  allocated-rise:
+    {<<: *counter, value: 8.12, derived: allocated-after - allocated-before, text: Rise in memory allocated}
+  peak-rise:
+    {<<: *counter, value: 134.94, derived: peak-memory - allocated-before, text: Rise in the peak of memory allocated}
+  reserved-rise:
+    {<<: *counter, value: 150.00, derived: reserved-after - reserved-before, text: Rise in memory reserved}
+
+  conversion-works:
+    text: The weights convert to eight tensor-parallel shards.
+    of: shards/baseline
+  pretraining-works:
+    text: Pre-training runs on eight RTX 3090s, with SGD to fit their memory.
+    of: pretraining/tensor-parallel
+    hardware: 8 × RTX 3090
+  pretraining-batch:
+    text: The batch is 1024 in the text, and 32 in the script, where 1024 is the sequence length.
+    value: {the text: 1024, the script: 32}
+    untestable: A batch size is a setting, not a result. The published scale follows the script.
+  tuning-works:
+    text: Fine-tuning runs on the same cards, by the title.
+    of: tuning/baseline
+    hardware: RTX 3090
+    unlike: The text that we have ends before this stage, so the settings are our own.
+  evaluation-works:
+    text: Evaluation runs on the same cards, by the title.
+    of: quiz/baseline
+    hardware: RTX 3090
+    unlike: The text that we have ends before this stage, so the settings are our own.
+  modellink-works:
+    text: ModelLink itself runs without an Ascend card, once it is patched.
+    hardware: 8 × RTX 3090
+    untestable: We run its recipe, not ModelLink.
+  tensorrt-works:
+    text: The model converts to TensorRT-LLM and runs there, by the title.
+    hardware: RTX 3090
+    untestable: The kit has no TensorRT-LLM engine.

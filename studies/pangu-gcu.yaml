@@ -113,3 +113,25 @@ experiments:
     quality_tokens: 16
     scales:
       published: {precision: fp16, max_new_tokens: 128, quality_tokens: 224}
+
+claims:
+  trains-on-gcu:
+    text: PanGu-α 2.6B can be pre-trained on Enflame's GCU.
+    of: pangu-pretraining/gcu-port
+    hardware: GCU
+  trains-on-gpu:
+    text: The same code pre-trains it on NVIDIA's GPUs.
+    of: pangu-pretraining/gpu-recipe
+    hardware: NVIDIA
+  tunes-on-32-cards:
+    text: It can be fine-tuned on 32 GCUs in four nodes.
+    of: pangu-tuning/gcu-port
+    hardware: 32 × GCU
+  accelerates:
+    text: Training is accelerated on both kinds of card.
+    untestable: The source gives no figure, and does not say faster than what.
+  corpus-size:
+    text: The corpus's archive, named 20GB, is a download of 9.8 GB.
+    value: 9.8
+    unit: GB
+    untestable: The archive has no checksum, and is downloaded by hand.

@@ -70,3 +70,45 @@ experiments:
       published:
         <<: *published
         test_data: {location: zebra-owl-mushroom, file: val}
+
+claims:
+  accuracy-before:
+    text: Without the adapter, the network is right on 0.358 of the 240 images.
+    <<: &before
+      of: as-written/baseline
+      unlike: The source has torchvision's first ImageNet weights, and we have Microsoft's.
+    metric: initial_accuracy
+    value: 0.358
+    items: 240
+    chance: 0.001  # it chooses among all of ImageNet's classes
+    derived: 1 - (zebra-errors + owl-errors + mushroom-errors) / 240
+  zebra-errors: {<<: *before, metric: initial_errors, class: zebra, value: 24}
+  owl-errors: {<<: *before, metric: initial_errors, class: owl, value: 64}
+  mushroom-errors: {<<: *before, metric: initial_errors, class: mushroom, value: 66}
+  errors-after:
+    text: With the adapter it makes no error on those images, which it was trained on.
+    <<: *before
+    metric: errors
+    value: 0
+  gpu-time:
+    text: Training takes 235 s with IPEX on an Intel GPU, introduced as a Flex 170 and set up as an Arc.
+    of: as-written/baseline
+    metric: time_s
+    value: {the text: 235, the log: 235.23940873146057}
+    hardware: Flex 170
+  cpu-time:
+    text: On a CPU that is not named, an earlier article's training took 405 s.
+    of: as-written/baseline
+    metric: time_s
+    value: 405
+  gpu-is-faster:
+    text: IPEX and the GPU together bring 405 s down to 235 s.
+    untestable: It sets one machine against another, and the CPU is not named.
+  epochs:
+    text: Training runs for 100 epochs by the text; the code counts from 0 to 100.
+    value: {the text: 100, the script: 101}
+    untestable: The number of epochs is a setting, not a result. The published scale follows the script.
+  trains-on-xpu:
+    text: The adapter trains on an Intel GPU.
+    of: as-written/baseline
+    hardware: XPU

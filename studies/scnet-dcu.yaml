@@ -133,3 +133,40 @@ experiments:
           packed: {extends: accelerate, packing: true}
           answer-logits: {extends: packed, skip_unused_logits: true}
           qlora: {extends: answer-logits, quantization: nf4}
+
+# The write-up does not name its 64 GB card. That it is a Hygon DCU is our reading.
+claims:
+  l20-first-epoch:
+    text: On an L20, the ResNet's first epoch takes about 10 s.
+    <<: &epoch
+      of: resnet/baseline
+      metric: first_epoch_s
+      value: 10
+      unlike: The source timed Keras, warm-up included; we time PyTorch after its warm-up.
+    hardware: L20
+  card-first-epoch:
+    text: On the new card it also takes about 10 s.
+    <<: *epoch
+    hardware: DCU 64GB
+  as-fast-as-l20:
+    text: The card is about as fast as an L20.
+    untestable: It sets one machine against another. Run the study on both, and use `compare`.
+  tensorflow-stops:
+    text: On this card, TensorFlow completes only the forward pass.
+    hardware: DCU 64GB
+    untestable: The kit runs PyTorch only.
+  llama-works:
+    text: Llama 3 8B fits the card in fp32, and generates text.
+    of: chat/baseline
+    hardware: DCU 64GB
+  lora-works:
+    text: LoRA tuning with PEFT works on this card.
+    of: role-play/baseline
+    hardware: DCU 64GB
+  lora-changes-style:
+    text: The tuned model answers in the character's style.
+    untestable: That was judged by eye. The report shows answers from before and after tuning.
+  pytorch-works:
+    text: Most PyTorch programs run on the card; the summary calls its support complete.
+    hardware: DCU 64GB
+    untestable: No study can try most programs. `accelrepro doctor` checks the common operations.

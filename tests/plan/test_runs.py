@@ -121,7 +121,11 @@ def test_a_location_takes_the_place_of_the_hub(project, gpt2):
     ("devices", "skipped"),
     [
         (2, set()),
-        (1, {"two-processes", "batch-92", "batch-96", "batch-96-bf16", "two-devices"}),
+        (
+            1,
+            {"two-processes", "batch-92", "batch-96", "batch-96-bf16", "two-devices"}
+            | {"two-devices-flash", "two-devices-4-bit", "two-devices-flash-4-bit"},
+        ),
     ],
 )
 def test_a_shipped_study_skips_what_needs_more_devices(project, devices, skipped):

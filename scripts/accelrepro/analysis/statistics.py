@@ -9,6 +9,8 @@ from pydantic import BaseModel
 from scipy import stats
 
 REPEATS_FOR_AN_INTERVAL = 3
+# Two single runs of one variant reach this under 5% of the time, if their noise is up to 10%.
+LEAST_INDICATIVE_SPEEDUP = 1.3
 _Z = float(stats.norm.ppf(0.975))
 
 
@@ -29,6 +31,14 @@ def geometric_mean(values: Sequence[float]) -> float:
 def speedup(baseline_s: Sequence[float], variant_s: Sequence[float]) -> Estimate:
     """Return the ratio of geometric mean times, with an interval from their logarithms."""
     return difference_of_means(np.log(baseline_s), np.log(variant_s)).exp()
+
+
+def side_of_one(ratio: Estimate) -> int:
+    """Return 1 if a ratio of times is clearly above 1, −1 if clearly below, and else 0."""
+    if ratio.low is not None and ratio.high is not None:
+        return (ratio.low > 1) - (ratio.high < 1)
+    value = ratio.value or 1
+    return (value >= LEAST_INDICATIVE_SPEEDUP) - (value <= 1 / LEAST_INDICATIVE_SPEEDUP)
 
 
 def difference_of_means(first: ArrayLike, second: ArrayLike) -> Estimate:

@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 
 from accelrepro.analysis import accuracy
+from accelrepro.analysis.claims.judging import judge_claims
 from accelrepro.analysis.classes import class_errors
 from accelrepro.analysis.quality import JUDGES
 from accelrepro.analysis.referee import Case, flags_of, on_same_hardware
 from accelrepro.analysis.results import Results
 from accelrepro.analysis.scaling import add_efficiency
-from accelrepro.analysis.statistics import Estimate, geometric_mean, speedup
+from accelrepro.analysis.statistics import Estimate, geometric_mean, side_of_one, speedup
 from accelrepro.analysis.summary import (
     Environment,
     Experiment,
@@ -24,13 +25,12 @@ from accelrepro.analysis.summary import (
     Summary,
 )
 from accelrepro.files import digest
+from accelrepro.language import recorded, tr
 from accelrepro.plan.schema import Input, Plan, PlannedExperiment, PlannedVariant
 from accelrepro.plan.study import DATA_ROLES
 from accelrepro.plan.tasks import TASKS
 from accelrepro.records import Record, records_digest
 
-# Without an interval, a smaller gain is within what two runs of one variant often differ by.
-LEAST_INDICATIVE_SPEEDUP = 1.1
 _TIMED = ("_s", "_ms", "_s_with_prompt", "utilisation", "bandwidth_share")
 _POINTS_IN_A_CURVE = 200
 _NAMES_THE_WORK = ("task", "method_version", "settings")
@@ -46,6 +46,7 @@ def summarise(plan: Plan, results: Mapping[str, Results]) -> Summary:
         for study in plan.studies
         for experiment in study.experiments
     ]
+    rows = [row for ladder in ladders for row in ladder.rows]
     records = [record for each in results.values() for record in each.records]
     machine = Machine(
         label=plan.machine,
@@ -64,14 +65,13 @@ def summarise(plan: Plan, results: Mapping[str, Results]) -> Summary:
         environments=_environments(plan.machine, records),
         studies=[Study.model_validate(study, from_attributes=True) for study in plan.studies],
         experiments=[ladder.experiment(group) for group, ladder in enumerate(ladders)],
-        rows=[row for ladder in ladders for row in ladder.rows],
+        rows=rows,
+        claims=judge_claims(plan, rows, results),
     )
 
 
 def is_faster(speedup: Estimate) -> bool:
-    if speedup.low is not None:
-        return speedup.low > 1
-    return (speedup.value or 0) >= LEAST_INDICATIVE_SPEEDUP
+    return side_of_one(speedup) > 0
 
 
 class _Ladder:
@@ -190,8 +190,15 @@ def _status(results: Results) -> dict[str, Any]:
     wrong = [record for record in records if record.status != "ok"]
     if not wrong:
         return {"status": "ok"}
-    some = f"In {len(wrong)} of {len(records)} repeats: " if len(wrong) < len(records) else ""
-    return {"status": wrong[0].status, "reason": f"{some}{wrong[0].reason}"}
+    reason = recorded(wrong[0].reason or "")
+    if len(wrong) < len(records):
+        reason = tr(
+            "In {count} of {total} repeats: {reason}",
+            count=len(wrong),
+            total=len(records),
+            reason=reason,
+        )
+    return {"status": wrong[0].status, "reason": reason}
 
 
 def _speedup(reference: Results, results: Results) -> Estimate:

@@ -103,10 +103,13 @@ class Claim(BaseModel):
     text: str | None = None  # what the source says
     of: str | None = None  # `experiment/variant`
     over: str | None = None
-    metric: str | None = None
-    unit: str | None = None
+    metric: str | None = None  # None for a plain claim, such as that `of` works
+    of_class: str | None = None
+    order: Literal["higher", "lower"] | None = None  # claimed of the metric, in place of a figure
+    unit: str | None = None  # of the figures below: the metric's own, or × for a ratio
     hardware: str | None = None  # the source's
     published: float | None = None
+    figures: list[float] = []  # all that the source gives for it; `published` is one of them
     measured: float | None = None
     tolerance: float | None = None  # as a distance from `published`
     same_direction: bool | None = None  # of a ratio or an ordering
@@ -123,6 +126,7 @@ class Machine(BaseModel):
     finished_at: str | None
     records_digest: str
     archive: str | None = None  # the result set's file name; None for this folder's own runs
+    stated_digest: str | None = None  # the result set's own, if its records no longer have it
 
 
 class Difference(BaseModel):

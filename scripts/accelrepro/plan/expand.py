@@ -9,6 +9,8 @@ from typing import Any, NamedTuple, get_args
 
 from accelrepro import layout
 from accelrepro.errors import UserError, suggest
+from accelrepro.plan.claim_targets import plan_claims
+from accelrepro.plan.claims import PlannedClaim
 from accelrepro.plan.config import Scale
 from accelrepro.plan.document import Document, Key
 from accelrepro.plan.study import ExperimentKeys, StudyKeys
@@ -54,6 +56,7 @@ class Study:
     keys: StudyKeys
     experiments: dict[str, Experiment]
     document: Document
+    claims: list[PlannedClaim]
 
     @property
     def is_shipped(self) -> bool:
@@ -75,14 +78,18 @@ def find_study(name: str) -> Path:
 
 
 def load_study(path: Path, scale: Scale) -> Study:
-    document = Document.read(path)
+    return study_of(Document.read(path), path, scale)
+
+
+def study_of(document: Document, path: Path, scale: Scale) -> Study:
     keys = document.validate(StudyKeys, document.content)
     # A mistake at the other scale should not wait for the day on the cluster.
     at_scale = {
         each: {name: _experiment(document, name, each) for name in keys.experiments}
         for each in sorted(get_args(Scale), key=lambda each: each != scale)
     }
-    return Study(path.stem, path, keys, at_scale[scale], document)
+    claims = plan_claims(document, keys.claims, at_scale, scale)
+    return Study(path.stem, path, keys, at_scale[scale], document, claims)
 
 
 def _layer(document: Document, values: Any, key: Key) -> Layer:

@@ -6,6 +6,7 @@ from typing import Any, Literal, get_args, get_origin
 from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 
+from accelrepro.plan.claims import ClaimKeys
 from accelrepro.plan.config import Config, Slurm
 from accelrepro.plan.study import DataSource, ExperimentKeys, ModelSource, StudyKeys, Tolerance
 from accelrepro.plan.tasks import TASKS
@@ -26,6 +27,7 @@ _FRAME: dict[str, type[BaseModel]] = {
     "Model": ModelSource,
     "Data": DataSource,
     "Tolerance": Tolerance,
+    "Claim": ClaimKeys,
 }
 _SHARED: dict[type[BaseModel], str] = {
     ModelSettings: "a model",

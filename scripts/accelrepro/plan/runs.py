@@ -1,6 +1,6 @@
 """Studies made into named runs. A name changes exactly when the measurement would."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from fnmatch import fnmatchcase
 from typing import Any
@@ -10,7 +10,7 @@ from accelrepro.errors import UserError, suggest
 from accelrepro.files import digest
 from accelrepro.plan.checksums import Checksums
 from accelrepro.plan.expand import Experiment, Study, Variant
-from accelrepro.plan.inputs import InputResolver
+from accelrepro.plan.inputs import InputResolver, Resolver
 from accelrepro.plan.schema import (
     Input,
     Plan,
@@ -25,19 +25,14 @@ from accelrepro.plan.study import DATA_ROLES
 _WHERE_IT_RUNS = {"container", "image", "base_image"}
 
 
-def add_studies(plan: Plan, studies: list[Study], checksums: Checksums) -> None:
-    labels = [
-        (experiment.name, f"{experiment.name}/{variant}")
-        for study in studies
-        for experiment in study.experiments.values()
-        for variant in experiment.variants
-    ]
+def add_studies(plan: Plan, planners: list["StudyPlanner"]) -> None:
+    labels = [(label.partition("/")[0], label) for each in planners for label in each.labels]
     for pattern in plan.config.only:
         if not any(_matches(pattern, *label) for label in labels):
             known = dict.fromkeys(name for label in labels for name in label)
             raise UserError(f"only: '{pattern}' matches nothing. {suggest(pattern, known)}")
-    for study in studies:
-        planned = _StudyPlanner(plan, study, checksums).plan_study()
+    for planner in planners:
+        planned = planner.plan_study()
         if planned.experiments:
             plan.studies.append(planned)
 
@@ -46,11 +41,26 @@ def _matches(pattern: str, *names: str) -> bool:
     return any(name == pattern or fnmatchcase(name, pattern) for name in names)
 
 
-class _StudyPlanner:
-    def __init__(self, plan: Plan, study: Study, checksums: Checksums) -> None:
+class StudyPlanner:
+    def __init__(
+        self,
+        plan: Plan,
+        study: Study,
+        resolver_for: Callable[[Experiment], Resolver],
+        offered: Collection[str] | None = None,
+        reproduces: str | None = None,
+    ) -> None:
+        """A result set may offer some variants only. `reproduces` goes into the runs' names."""
         self._plan, self._study = plan, study
-        self._resolver = InputResolver(study.name, study.path.parent, plan.config, checksums)
+        self._resolver_for, self._reproduces = resolver_for, reproduces
+        labels = (f"{e.name}/{name}" for e in study.experiments.values() for name in e.variants)
+        self.labels = dict.fromkeys(each for each in labels if offered is None or each in offered)
         self._planned: dict[str, PlannedExperiment] = {}
+
+    @classmethod
+    def of_file(cls, plan: Plan, study: Study, checksums: Checksums) -> "StudyPlanner":
+        resolver = InputResolver(study.name, study.path.parent, plan.config, checksums)
+        return cls(plan, study, lambda _: resolver)
 
     def plan_study(self) -> PlannedStudy:
         study = self._study
@@ -61,8 +71,10 @@ class _StudyPlanner:
         return PlannedStudy(
             name=study.name,
             is_shipped=study.is_shipped,
+            content=study.document.content,
             experiments=[self._planned[name] for name in study.experiments if name in wanted],
-            **study.keys.model_dump(exclude={"experiments"}),
+            claims=study.claims,
+            **study.keys.model_dump(exclude={"experiments", "claims"}),
         )
 
     def _lineage(self, experiment: Experiment) -> list[tuple[Experiment, str]]:
@@ -96,7 +108,8 @@ class _StudyPlanner:
             lineage = self._lineage(experiment)
             for variant in experiment.variants:
                 label = f"{experiment.name}/{variant}"
-                if any(_matches(pattern, experiment.name, label) for pattern in patterns):
+                is_asked_for = any(_matches(each, experiment.name, label) for each in patterns)
+                if is_asked_for and label in self.labels:
                     for each, name in [(experiment, variant), *lineage]:
                         wanted.setdefault(each.name, set()).add(name)
         # Every variant is judged by its baseline, even one that runs only for its model.
@@ -138,7 +151,7 @@ class _StudyPlanner:
             return None
         if not source.upstream:
             with self._at(experiment, "model"):
-                return self._resolver.model(source)
+                return self._resolver_for(experiment).model(source)
         maker, name = self._lineage(experiment)[0]
         key = next(v.runs[0] for v in self._planned[maker.name].variants if v.name == name)
         run = self._plan.runs[key]
@@ -156,14 +169,14 @@ class _StudyPlanner:
         )
 
     def _inputs(self, experiment: Experiment) -> dict[str, Input]:
-        inputs = {}
+        inputs, resolver = {}, self._resolver_for(experiment)
         for role in DATA_ROLES:
             if source := getattr(experiment.keys, role):
                 with self._at(experiment, role):
-                    inputs[role] = self._resolver.data(source, experiment.task)
+                    inputs[role] = resolver.data(source, experiment.task)
         if experiment.keys.inputs:
             with self._at(experiment, "inputs"):
-                inputs["inputs"] = self._resolver.files(experiment.keys.inputs)
+                inputs["inputs"] = resolver.files(experiment.keys.inputs)
         if experiment.task.needs_tokenizer:
             inputs["tokenizer"] = self._tokenizer(experiment)
         return inputs
@@ -174,10 +187,10 @@ class _StudyPlanner:
         for each in lineage:
             if each.keys.tokenizer:
                 with self._at(each, "tokenizer"):
-                    return self._resolver.tokenizer(each.keys.tokenizer)
+                    return self._resolver_for(experiment).tokenizer(each.keys.tokenizer)
         assert lineage[-1].keys.model
         with self._at(lineage[-1], "model"):
-            return self._resolver.tokenizer_of(lineage[-1].keys.model)
+            return self._resolver_for(experiment).tokenizer_of(lineage[-1].keys.model)
 
     def _preparation(
         self, experiment: Experiment, variant: Variant, inputs: dict[str, Input]
@@ -207,6 +220,8 @@ class _StudyPlanner:
         plan, study = self._plan, self._study
         preparation = self._preparation(experiment, variant, inputs)
         parent = layout.RESULTS.joinpath(*map(layout.slug, (plan.machine, study.name)))
+        # A command starts where its scripts are: in a reproduction, wherever they were found.
+        scripts = inputs["inputs"].local if "inputs" in inputs else None
         keys = []
         for repeat in range(1, plan.config.repeat_count + 1):
             identity: dict[str, Any] = {
@@ -221,6 +236,7 @@ class _StudyPlanner:
                 "settings": variant.settings.identity(),
                 "model": model and model.identity,
                 **plan.config.model_dump(include=_WHERE_IT_RUNS, exclude_defaults=True),
+                **({"reproduces": self._reproduces} if self._reproduces else {}),
                 # The model's own tokenizer is part of the model.
                 **{
                     role: inputs[role].identity
@@ -239,7 +255,7 @@ class _StudyPlanner:
                 repeat=repeat,
                 identity=identity,
                 model=model,
-                study_folder=study.path.parent,
+                study_folder=scripts.folder if scripts else study.path.parent,
                 preparation=preparation,
                 home=home,
             )

@@ -7,6 +7,8 @@ from pydantic import BaseModel
 
 from accelrepro.containers.images import Image
 from accelrepro.data.sources import Download, Found
+from accelrepro.plan.claims import PlannedClaim
+from accelrepro.files import sha256_of
 from accelrepro.plan.cluster import Allocation
 from accelrepro.plan.config import Config
 from accelrepro.plan.study import Tolerance
@@ -100,6 +102,19 @@ class PlannedStudy(BaseModel):
     conclusion: str | None = None
     is_shipped: bool
     experiments: list[PlannedExperiment]
+    content: dict[str, Any] = {}  # the study file's, for the result set
+    claims: list[PlannedClaim] = []
+
+
+class Archive(BaseModel):
+    """A result set. Its checksum is here so that an edit to it makes the report out of date."""
+
+    path: Path
+    sha256: str
+
+    @classmethod
+    def at(cls, path: Path) -> "Archive":
+        return cls(path=path, sha256=sha256_of(path))
 
 
 class Plan(BaseModel):
@@ -109,6 +124,8 @@ class Plan(BaseModel):
     machine: str
     accelerator: str
     image: Image | None = None
+    reproduced: Archive | None = None
+    compared: list[Archive] = []
     studies: list[PlannedStudy] = []
     preparations: dict[str, Preparation] = {}
     runs: dict[str, Run] = {}  # a run comes after the one whose model it needs
@@ -116,6 +133,13 @@ class Plan(BaseModel):
     @classmethod
     def read(cls, path: Path) -> "Plan":
         return cls.model_validate_json(path.read_bytes())
+
+    def archives(self) -> list[Archive]:
+        """Return each result set once, however often it is named."""
+        archives: dict[str, Archive] = {}
+        for archive in filter(None, [self.reproduced, *self.compared]):
+            archives.setdefault(archive.sha256, archive)
+        return list(archives.values())
 
     def inputs_of(self, run: Run) -> list[Input]:
         checkpoints = [model.checkpoint for model in run.models if model.checkpoint]

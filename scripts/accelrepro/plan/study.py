@@ -178,6 +178,7 @@ class StudyKeys(Strict):
     conclusion: str | None = Field(None, description="Paragraphs that follow its experiments")
     source: str | None = Field(None, description="The publication that it reproduces")
     experiments: dict[str, dict[str, Any]] = Field(min_length=1, description="Name → experiment")
+    claims: dict[str, dict[str, Any]] = Field({}, description="Name → what the source published")
 
     @field_validator("experiments")
     @classmethod

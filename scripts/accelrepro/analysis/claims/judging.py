@@ -1,0 +1,242 @@
+"""A verdict for each claim of each study, from the runs alone."""
+
+from collections.abc import Iterable, Iterator, Mapping
+
+from accelrepro.analysis.claims.comparison import (
+    ClaimVerdict,
+    default_tolerance,
+    is_within,
+    needs_same_hardware,
+)
+from accelrepro.analysis.claims.hardware import Named, devices_used
+from accelrepro.analysis.claims.measuring import Measured, Ran, measure
+from accelrepro.analysis.claims.source_checks import source_flags, with_unit
+from accelrepro.analysis.results import Results
+from accelrepro.analysis.summary import Claim, Row
+from accelrepro.language import sentences, tr, translated
+from accelrepro.plan.claims import PlannedClaim
+from accelrepro.plan.schema import Plan, PlannedStudy
+
+Ruling = tuple[ClaimVerdict, str]
+
+_AS_PLANNED = {"id", "text", "of", "over", "metric", "of_class", "unit", "order", "hardware"}
+_NO_FINDING = ("skipped", "timed_out")
+
+
+def judge_claims(plan: Plan, rows: Iterable[Row], results: Mapping[str, Results]) -> list[Claim]:
+    by_name = {(row.study, row.experiment, row.variant): row for row in rows}
+    judged = []
+    for study in plan.studies:
+        ran = {
+            f"{experiment.name}/{variant.name}": Ran(
+                by_name[study.name, experiment.name, variant.name], results[variant.runs[0]]
+            )
+            for experiment in study.experiments
+            for variant in experiment.variants
+        }
+        claims = [_in_the_readers_language(claim, study) for claim in study.claims]
+        for claim in claims:
+            trial = _Trial(claim, ran)
+            verdict, reason = trial.ruling()
+            judged.append(
+                Claim(
+                    machine=plan.machine,
+                    study=study.name,
+                    published=trial.published,
+                    figures=[figure.value for figure in claim.figures],
+                    measured=trial.measured and trial.measured.estimate.value,
+                    tolerance=trial.tolerance,
+                    same_direction=trial.same_direction,
+                    verdict=verdict,
+                    reason=reason,
+                    flags=source_flags(_with_the_runs_chance(claim, ran), claims),
+                    **claim.model_dump(include=_AS_PLANNED),
+                )
+            )
+    return judged
+
+
+def _in_the_readers_language(claim: PlannedClaim, study: PlannedStudy) -> PlannedClaim:
+    """A user's own words stay as they are."""
+    if not study.is_shipped:
+        return claim
+    claim = claim.model_copy(deep=True)
+    for key, text in claim.model_dump(include={"text", "unlike", "untestable"}).items():
+        setattr(claim, key, text and translated(text))
+    for figure in claim.figures:
+        figure.place = figure.place and translated(figure.place)
+    return claim
+
+
+def _with_the_runs_chance(claim: PlannedClaim, ran: Mapping[str, Ran]) -> PlannedClaim:
+    """Where the run had the source's items, it knows how many they are and what guessing scores."""
+    is_accuracy = claim.metric == "accuracy" and claim.figures and not claim.over
+    if claim.items or not (is_accuracy and claim.is_as_published and claim.of in ran):
+        return claim
+    metrics = ran[claim.of].row.metrics
+    return claim.model_copy(update={key: metrics.get(key) for key in ("items", "chance")})
+
+
+class _Trial:
+    def __init__(self, claim: PlannedClaim, ran: Mapping[str, Ran]) -> None:
+        self._claim = claim
+        self._ran = {label: ran.get(label) for label in (claim.of, claim.over) if label}
+        self.measured: Measured | None = None
+        of, over = ran.get(claim.of or ""), ran.get(claim.over or "")
+        if claim.metric and of and not any(self._absences()):
+            self.measured = measure(claim, of, over)
+        figures = [figure.value for figure in claim.figures]
+        ours = self.measured and self.measured.estimate.value
+        if ours is not None and not any(self._obstacles()):
+            figures.sort(key=lambda figure: abs(figure - ours))  # the source's best case
+        self.published = figures[0] if figures else None
+
+    @property
+    def tolerance(self) -> float | None:
+        claim = self._claim
+        if claim.tolerance is not None or self.published is None or not (claim.kind and claim.of):
+            return claim.tolerance
+        if claim.metric == "time_saved_percent":  # of the time that is left, as for a speed-up
+            return default_tolerance("time", 100 - self.published)
+        return default_tolerance(claim.kind, self.published)
+
+    @property
+    def same_direction(self) -> bool | None:
+        ours = self.measured.direction if self.measured else 0
+        return ours == self._claimed_direction if ours and self._claimed_direction else None
+
+    @property
+    def _no_change(self) -> int:
+        return 0 if self._claim.metric == "time_saved_percent" else 1
+
+    @property
+    def _claimed_direction(self) -> int:
+        if self._claim.order:
+            return 1 if self._claim.order == "higher" else -1
+        if self.published is None or not self._claim.over:
+            return 0
+        return (self.published > self._no_change) - (self.published < self._no_change)
+
+    def ruling(self) -> Ruling:
+        claim = self._claim
+        if claim.untestable:
+            return "not_run", claim.untestable
+        absence, obstacle = next(self._absences(), None), next(self._obstacles(), None)
+        if absence:
+            # That it does not work is a finding, if it was the source's work on the source's card.
+            tried = (each and each.row.status not in _NO_FINDING for each in self._ran.values())
+            is_finding = not claim.metric and all(tried) and not obstacle
+            return "differs" if is_finding else "not_run", absence
+        if obstacle:
+            return "not_comparable", sentences([obstacle, self._remark()])
+        if not claim.metric:
+            return "reproduced", tr("It ran on {device}.", device=self._device())
+        if not self.measured or (self.published and self.measured.estimate.value is None):
+            return "not_run", tr("The runs give no figure for {metric}.", metric=claim.metric)
+        if claim.order:
+            verdicts: dict[bool | None, ClaimVerdict] = {True: "reproduced", False: "differs"}
+            return verdicts.get(self.same_direction, "not_comparable"), self._remark()
+        return self._by_distance(self.measured)
+
+    def _by_distance(self, measured: Measured) -> Ruling:
+        published, tolerance, ours = self.published, self.tolerance, measured.estimate
+        assert published is not None and tolerance is not None and ours.value is not None
+        values = {
+            "distance": self._show(abs(ours.value - published)),
+            "limit": self._show(tolerance),
+        }
+        if is_within(published, ours.value, tolerance):
+            # By default, a gain smaller than the tolerance would be "reproduced" by no gain.
+            is_small = (
+                self._claim.tolerance is None and abs(published - self._no_change) < tolerance
+            )
+            if is_small and self._claimed_direction and not self.same_direction:
+                return "differs" if measured.direction else "not_comparable", self._remark()
+            return "reproduced", tr("It is {distance} away, within {limit}.", **values)
+        if ours.low is not None and ours.high is not None and ours.low <= published <= ours.high:
+            return "not_comparable", tr(
+                "Our repeats allow anything from {low} to {high}. Raise `repeats`.",
+                low=self._show(ours.low),
+                high=self._show(ours.high),
+            )
+        beyond = tr("It is {distance} away, beyond {limit}.", **values)
+        return "differs", sentences([beyond, self._remark()])
+
+    def _absences(self) -> Iterator[str]:
+        """Say why there is nothing to judge."""
+        if not self._claim.is_planned_at_this_scale:
+            yield tr("It runs only at the scale `{scale}`.", scale=self._claim.scale)
+        for label, ran in self._ran.items():
+            if ran is None:
+                yield tr("`only` left {variant} out.", variant=label)
+            elif ran.row.status != "ok":
+                yield tr("{variant} has no result. {why}", variant=label, why=ran.row.reason)
+
+    def _obstacles(self) -> Iterator[str]:
+        """Say why our runs cannot settle it."""
+        claim = self._claim
+        if not claim.is_as_published:
+            yield tr(
+                "The model, data or settings are the source's only at the scale `{scale}`.",
+                scale=claim.scale,
+            )
+        if claim.unlike:
+            yield claim.unlike
+        if needs_same_hardware(claim.kind) if claim.kind else claim.hardware:
+            yield from self._other_hardware()
+
+    def _other_hardware(self) -> Iterator[str]:
+        claim = self._claim
+        if not claim.hardware:
+            yield tr("It depends on the hardware, and the source's is not known.")
+            return
+        named = Named.read(claim.hardware)
+        over = Named.read(claim.over_hardware) if claim.over_hardware else None
+        if over and not over.is_same_card(named):
+            yield tr(
+                "The source sets {one} against {other}; ours is on one machine.",
+                one=claim.hardware,
+                other=claim.over_hardware,
+            )
+        counts = {claim.of: named.count, claim.over: over and over.count}
+        for label, ran in self._ran.items():
+            for record in ran.results.records if ran else []:
+                assert ran
+                here = record.hardware
+                if not (
+                    named.is_device_of(here) or (not claim.metric and named.is_family_of(here))
+                ):
+                    yield tr(
+                        "The source's hardware is {theirs}; ours is {ours}.",
+                        theirs=claim.hardware,
+                        ours=here.get("device"),
+                    )
+                used = devices_used(ran.row.settings, here, record.observed)
+                if counts[label] not in (None, used):
+                    yield tr(
+                        "The source's count of devices is {theirs}; that of {variant} is {ours}.",
+                        theirs=counts[label],
+                        variant=label,
+                        ours=used,
+                    )
+                if record.observed.get("emulated"):
+                    yield tr("The device only emulates the precision of {variant}.", variant=label)
+
+    def _remark(self) -> str:
+        """Say what our runs do show."""
+        if not self._claim.metric:
+            return tr("It ran on {device}.", device=self._device())
+        if not self.measured or not self._claimed_direction:
+            return ""
+        if self.same_direction is None:
+            return tr("Our two runs cannot be told apart.")
+        if self.same_direction:
+            return tr("Ours points the same way.")
+        return tr("Ours points the other way.")
+
+    def _device(self) -> str | None:
+        ran = self._ran[self._claim.of or ""]
+        return ran.results.first.hardware.get("device") if ran else None
+
+    def _show(self, number: float) -> str:
+        return with_unit(f"{number:,.0f}" if number >= 1000 else f"{number:.3g}", self._claim.unit)

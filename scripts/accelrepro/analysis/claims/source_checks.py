@@ -1,0 +1,141 @@
+"""What the referee finds in a source's own numbers. It needs no run."""
+
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+from accelrepro.analysis.claims.hardware import Named
+from accelrepro.analysis.statistics import proportion
+from accelrepro.analysis.summary import Flag
+from accelrepro.language import listed, sentences, tr
+from accelrepro.plan.claims import PlannedClaim
+from accelrepro.plan.published import Figure, Formula
+
+_FROM_TIMES = {"speedup": "before / after", "time_saved_percent": "100 * (1 - after / before)"}
+
+
+@dataclass(frozen=True)
+class _Printed:
+    figure: Figure
+    claim: PlannedClaim
+
+    def __str__(self) -> str:
+        figure = self.figure
+        text = with_unit(figure.written, None if figure.is_clock else self.claim.written_unit)
+        return tr("{figure} ({place})", figure=text, place=figure.place) if figure.place else text
+
+
+def source_flags(claim: PlannedClaim, claims: Sequence[PlannedClaim]) -> list[Flag]:
+    findings = {
+        "inconsistent": [*_several_figures(claim, claims), *_does_not_follow(claim, claims)],
+        "chance": list(_near_chance(claim)),
+    }
+    return [Flag(code=code, text=sentences(texts)) for code, texts in findings.items() if texts]
+
+
+def with_unit(number: str, unit: str | None) -> str:
+    return f"{number}{unit or ''}" if unit in (None, "%", "×", "x") else f"{number} {unit}"
+
+
+def _printed(claims: Iterable[PlannedClaim]) -> list[_Printed]:
+    return [_Printed(figure, claim) for claim in claims for figure in claim.figures]
+
+
+def _several_figures(claim: PlannedClaim, claims: Sequence[PlannedClaim]) -> Iterator[str]:
+    others = (c for c in claims if c.id != claim.id and _is_about_the_same_run(c, claim))
+    for one, other in itertools.product(_printed([claim]), _printed([claim, *others])):
+        if not one.figure.may_be(other.figure.range):
+            yield tr("The source gives both {one} and {other} for this.", one=one, other=other)
+            return
+
+
+def _is_about_the_same_run(one: PlannedClaim, other: PlannedClaim) -> bool:
+    subject = ("of", "over", "metric", "of_class", "scale", "items")
+    return (
+        one.of is not None
+        and all(getattr(one, key) == getattr(other, key) for key in subject)
+        and _same_card(one.hardware, other.hardware, and_count=True)
+        and _same_card(one.over_hardware, other.over_hardware, and_count=True)
+    )
+
+
+def _same_card(one: str | None, other: str | None, and_count: bool = False) -> bool:
+    if one is None or other is None:
+        return one == other
+    first, second = Named.read(one), Named.read(other)
+    same_count = (first.count or 1) == (second.count or 1)
+    return first.is_same_card(second) and (same_count or not and_count)
+
+
+def _does_not_follow(claim: PlannedClaim, claims: Sequence[PlannedClaim]) -> Iterator[str]:
+    if claim.derived:
+        formula = Formula(claim.derived)
+        sources = {name: _printed(c for c in claims if c.id == name) for name in formula.names}
+    elif claim.metric in _FROM_TIMES and claim.over:
+        formula = Formula(_FROM_TIMES[claim.metric])
+        sources = {
+            "before": _times(claims, claim.over, claim.over_hardware or claim.hardware, claim),
+            "after": _times(claims, claim.of, claim.hardware, claim),
+        }
+    else:
+        return
+    follows, objections = [], []
+    for chosen in itertools.product(*sources.values()):
+        figures = {name: each.figure for name, each in zip(sources, chosen, strict=True)}
+        try:
+            reach = formula({name: figure.range for name, figure in figures.items()})
+        except ZeroDivisionError:
+            continue  # a divisor that may be 0 allows any figure
+        result, _ = formula({name: (each.value, each.value) for name, each in figures.items()})
+        shown = listed(map(str, chosen))
+        if wrong := next((each for each in claim.figures if not each.may_be(reach)), None):
+            objections.append(
+                tr(
+                    "From the source's own {figures} it comes to {result}, not {published}.",
+                    figures=shown,
+                    result=with_unit(f"{result:.{_digits(wrong)}g}", claim.unit),
+                    published=_Printed(wrong, claim),
+                )
+            )
+        else:
+            follows.append(tr("It does follow from {figures}.", figures=shown))
+    if objections:
+        yield from objections[:1] + follows[:1]
+
+
+def _times(
+    claims: Sequence[PlannedClaim], label: str | None, hardware: str | None, behind: PlannedClaim
+) -> list[_Printed]:
+    """Find the times that the source gives for one of the two runs behind a speed-up."""
+    wanted = (label, None, "time_s", behind.scale)
+    times = (each for each in claims if (each.of, each.over, each.metric, each.scale) == wanted)
+    return _printed(each for each in times if _same_card(each.hardware, hardware))
+
+
+def _digits(figure: Figure) -> int:
+    return max(3, sum(map(str.isdigit, figure.written.lstrip("-0."))))
+
+
+def _near_chance(claim: PlannedClaim) -> Iterator[str]:
+    if not (claim.items and claim.chance):
+        return
+    best = max(figure.value for figure in claim.figures)
+    interval = proportion(round(best * claim.items), claim.items)
+    assert interval.low is not None and interval.high is not None
+    values = {
+        "items": f"{claim.items:,}",
+        "interval": f"{100 * interval.low:.0f}–{interval.high:.0%}",
+        "chance": f"{100 * claim.chance:.3g}%",
+    }
+    if interval.high < claim.chance:
+        yield tr(
+            "On {items} items the published accuracy ({interval}) is clearly below chance, which "
+            "is {chance}; guessing would have done better.",
+            **values,
+        )
+    elif interval.low <= claim.chance:
+        yield tr(
+            "On {items} items the published accuracy ({interval}) is not clearly above chance, "
+            "which is {chance}.",
+            **values,
+        )

@@ -1,0 +1,177 @@
+"""A study's claims, tied to its variants and metrics, or refused with the line at fault."""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+from accelrepro.errors import UserError, suggest
+from accelrepro.plan import metrics
+from accelrepro.plan.claims import ClaimKeys, PlannedClaim
+from accelrepro.plan.config import Scale
+from accelrepro.plan.document import Document
+from accelrepro.plan.published import Figure, Formula
+
+if TYPE_CHECKING:
+    from accelrepro.plan.expand import Experiment
+
+AtScale = Mapping[Scale, Mapping[str, "Experiment"]]
+
+_KEPT_AS_WRITTEN = {
+    "text", "of_class", "hardware", "over_hardware", "derived", "items", "chance", "unlike",
+    "untestable",
+}  # fmt: skip
+_ORDERS = {"faster": "lower", "slower": "higher"}  # of `time_s`
+
+
+def plan_claims(
+    document: Document, written: Mapping[str, Any], at_scale: AtScale, scale: Scale
+) -> list[PlannedClaim]:
+    claims = {
+        name: _ClaimPlanner(document, name, keys, at_scale).plan(scale)
+        for name, keys in written.items()
+    }
+    for claim in claims.values():
+        figured = [name for name, each in claims.items() if each.figures and each is not claim]
+        for name in Formula(claim.derived).names if claim.derived else []:
+            if name not in figured:
+                raise document.error(
+                    ("claims", claim.id, "derived"),
+                    f"no other claim with a `value` is named '{name}'. {suggest(name, figured)}",
+                )
+    return list(claims.values())
+
+
+class _ClaimPlanner:
+    def __init__(self, document: Document, name: str, keys: Any, at_scale: AtScale) -> None:
+        self._document, self._name, self._at_scale = document, name, at_scale
+        self._keys = keys = document.validate(ClaimKeys, keys, ("claims", name))
+        labels = [label for label in (keys.of, keys.over) if label and "/" in label]
+        scales: list[Scale] = [keys.scale] if keys.scale else ["published", "quick"]
+        self._scale = max(scales, key=lambda each: len(set(labels) & set(self._labels(each))))
+
+    def plan(self, scale: Scale) -> PlannedClaim:
+        keys = self._keys
+        metric = "time_s" if keys.order in _ORDERS else keys.metric
+        of, over = self._variant("of", keys.of), self._variant("over", keys.over)
+        if of and not over and metric in metrics.SPEEDUPS:
+            over = self._variant("of", of.partition("/")[0])
+        if over and over == of:
+            raise self._error("over", f"sets {of} against itself. Name another variant.")
+        if keys.over_hardware and not over:
+            raise self._error("over_hardware", "needs `over`.")
+        labels = list(filter(None, (of, over)))
+        for label in labels if metric else []:
+            self._check_metric(label, metric or "")
+        unit, factor = self._unit(metric, is_ratio=bool(over) and metric not in metrics.SPEEDUPS)
+        claim = PlannedClaim(
+            id=self._name,
+            of=of,
+            over=over,
+            metric=metric,
+            kind=self._kind(of, metric) if metric else None,
+            unit=unit if keys.value else None,
+            written_unit=keys.unit or unit,
+            figures=[_in_own_unit(figure, metric, factor) for figure in keys.value],
+            order=_ORDERS.get(keys.order or "", keys.order),
+            scale=self._scale,
+            is_planned_at_this_scale=set(labels) <= set(self._labels(scale)),
+            is_as_published=all(
+                self._work(label, scale) == self._work(label, self._scale) for label in labels
+            ),
+            **keys.model_dump(include=_KEPT_AS_WRITTEN),
+        )
+        self._check_figures(claim)
+        if keys.tolerance:
+            distance = Figure.read(keys.tolerance.removesuffix("%"))
+            if keys.tolerance.endswith("%") and claim.written_unit != "%":
+                factor = abs(claim.figures[0].value) / 100
+            claim.tolerance = _in_own_unit(distance, metric, factor).value
+        return claim
+
+    def _error(self, key: str, problem: str) -> UserError:
+        return self._document.error(("claims", self._name, key), problem)
+
+    def _labels(self, scale: Scale) -> list[str]:
+        experiments = self._at_scale[scale].values()
+        return [f"{each.name}/{variant}" for each in experiments for variant in each.variants]
+
+    def _experiment(self, label: str) -> "Experiment":
+        return self._at_scale[self._scale][label.partition("/")[0]]
+
+    def _variant(self, key: str, label: str | None) -> str | None:
+        known = self._labels(self._scale)
+        if label is None or label in known:
+            return label
+        if experiment := self._at_scale[self._scale].get(label):
+            return f"{label}/{next(iter(experiment.variants))}"
+        if any(label in self._labels(scale) for scale in self._at_scale):
+            raise self._error(key, f"'{label}' is no variant at the claim's scale, {self._scale}.")
+        name, experiments = label.partition("/")[0], self._at_scale[self._scale]
+        if name in experiments:
+            hint = suggest(label, [each for each in known if each.startswith(f"{name}/")])
+            raise self._error(key, f"no variant is named '{label}'. {hint}")
+        hint = suggest(label, known if "/" in label else [*experiments, *known])
+        raise self._error(key, f"no experiment is named '{name}'. {hint}")
+
+    def _work(self, label: str, scale: Scale) -> list[Any]:
+        """Return all that shapes a variant's figures, and those of the models that it is from."""
+        work: list[Any] = []
+        for _ in self._at_scale[scale]:  # a loop of `from` is refused later
+            name, _, variant = label.partition("/")
+            experiment = self._at_scale[scale].get(name)
+            if not experiment or variant not in experiment.variants:
+                break
+            keys = experiment.keys
+            inputs = keys.model_dump(include={"task", *keys.roles()})
+            work.append((inputs, experiment.variants[variant].settings.identity()))
+            label = (keys.model and keys.model.upstream) or ""
+        return work
+
+    def _check_metric(self, label: str, metric: str) -> None:
+        task = self._experiment(label).keys.task
+        known = [*metrics.OF_EVERY_TASK, *metrics.OF_TASK.get(task, ())]
+        if metric not in known and task in metrics.OF_TASK:  # a command reports what it likes
+            raise self._error(
+                "metric", f"the task `{task}` has no metric '{metric}'. {suggest(metric, known)}"
+            )
+
+    def _kind(self, label: str | None, metric: str) -> metrics.Kind:
+        if not label:
+            return metrics.kind_of(metric)
+        settings = next(iter(self._experiment(label).variants.values())).settings
+        judges_quality = metric == getattr(settings, "quality_metric", None)
+        return metrics.kind_of(metric, "quality" if judges_quality else "rate")
+
+    def _unit(self, metric: str | None, is_ratio: bool) -> tuple[str | None, float]:
+        """Return the metric's own unit, and how many of it make the one that was written."""
+        written = self._keys.unit
+        units = metrics.units_of("speedup" if is_ratio else metric) if metric else {}
+        if not units:
+            return written, 1
+        if written and written not in units:
+            hint = suggest(written, filter(None, units))
+            raise self._error("unit", f"'{written}' is no unit of this figure. {hint}")
+        return next(iter(units)) or None, units[written] if written else 1
+
+    def _check_figures(self, claim: PlannedClaim) -> None:
+        values = [figure.value for figure in claim.figures]
+        is_accuracy = claim.kind == "accuracy" and not claim.over and bool(values)
+        if claim.items and not is_accuracy:
+            raise self._error("items", "goes with the `value` of an accuracy.")
+        is_the_kits = not claim.of or self._experiment(claim.of).keys.task != "command"
+        if is_accuracy and (is_the_kits or claim.items) and not all(0 <= v <= 1 for v in values):
+            raise self._error(
+                "value", "an accuracy lies between 0 and 1. For percent, `unit: '%'`."
+            )
+        if claim.metric == "time_saved_percent":
+            if any(value >= 100 for value in values):
+                raise self._error("value", "less than 100% of a time can be saved. Use `speedup`.")
+        elif (claim.over or claim.kind == "time") and any(value <= 0 for value in values):
+            raise self._error("value", "a time or a ratio must be above 0.")
+        is_time = claim.kind in ("time", None) and not claim.over
+        if not is_time and any(figure.is_clock for figure in claim.figures):
+            raise self._error("value", "only a time can be written with a colon.")
+
+
+def _in_own_unit(figure: Figure, metric: str | None, factor: float) -> Figure:
+    """A time with a colon is in seconds, whatever the claim's unit."""
+    return figure.times(metrics.units_of(metric or "").get("s", 1) if figure.is_clock else factor)
