@@ -1,0 +1,148 @@
+"""Wheels for another machine, from wherever pip is configured to look.
+
+pip cannot leave torch out, and reads markers as this machine would. So it is asked for no
+dependencies, and they are followed here. The locks have settled their versions.
+"""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+import zipfile
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from email.parser import BytesHeaderParser
+from fnmatch import fnmatch
+from pathlib import Path
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name, parse_wheel_filename
+
+from accelrepro.errors import UserError
+from accelrepro.terminal import say
+
+_TORCH = ("torch*", "*triton*", "nvidia-*", "cuda-*")
+_GLIBC = 28  # 2.28: what torch itself asks for, from 2.7 on
+_NO_WHEEL = re.compile(r"No matching distribution found for ([\w.-]+)")
+
+
+@dataclass(frozen=True)
+class Target:
+    python: str
+    machine: str
+
+    def __str__(self) -> str:
+        return f"Python {self.python} for Linux {self.machine}"
+
+    def require_python(self, option: str, oldest: tuple[int, int]) -> None:
+        is_version = re.fullmatch(r"3\.\d+", self.python)
+        if not is_version or tuple(map(int, self.python.split("."))) < oldest:
+            raise UserError(
+                f"{option} is '{self.python}'. Give a version of two parts, "
+                f"{oldest[0]}.{oldest[1]} or later."
+            )
+
+    def needs(self, requirement: Requirement, extra: str = "") -> bool:
+        environment = {
+            "extra": extra,
+            "implementation_name": "cpython",
+            "implementation_version": f"{self.python}.99",
+            "os_name": "posix",
+            "platform_machine": self.machine,
+            "platform_python_implementation": "CPython",
+            "platform_system": "Linux",
+            "python_full_version": f"{self.python}.99",
+            "python_version": self.python,
+            "sys_platform": "linux",
+        }
+        return not requirement.marker or requirement.marker.evaluate(environment)
+
+    def pip_options(self) -> list[str]:
+        systems = [*(f"manylinux_2_{minor}" for minor in range(_GLIBC, 4, -1)), "manylinux2014"]
+        platforms = [f"--platform={system}_{self.machine}" for system in systems]
+        return [f"--python-version={self.python}.99", "--implementation=cp", *platforms]
+
+
+def is_torch(name: str) -> bool:
+    """Say whether the package is torch, or a part of some build of it."""
+    return any(fnmatch(canonicalize_name(name), pattern) for pattern in _TORCH)
+
+
+def fetch(
+    wanted: Iterable[Requirement], lock: Iterable[Requirement], target: Target, folder: Path
+) -> list[Path]:
+    """Put into `folder` what is wanted and all that it needs, but for torch."""
+    pins = {canonicalize_name(pin.name): pin.specifier for pin in lock if target.needs(pin)}
+    wheels: dict[str, Path] = {}
+    followed: set[tuple[str, str]] = set()
+    while wanted := [each for each in wanted if not is_torch(each.name)]:
+        named = [(canonicalize_name(each.name), each) for each in wanted]
+        new = [(name, each) for name, each in named if name not in wheels]
+        asked = {name: f"{name}{pins.get(name, each.specifier)}" for name, each in new}
+        wheels |= _download(asked, target, folder)
+        wanted = []
+        for name, requirement in named:
+            if not requirement.specifier.contains(parse_wheel_filename(wheels[name].name)[1], True):
+                raise UserError(
+                    f"{requirement} is needed on {target}, and {wheels[name].name} is what the "
+                    "lock in envs/ gives. Choose another Python version, or write the lock anew."
+                )
+            for extra in ("", *requirement.extras):
+                if (name, extra) not in followed:
+                    followed.add((name, extra))
+                    wanted += requirements_of(wheels[name], target, extra)
+    return sorted(wheels.values())
+
+
+def requirements_of(wheel: Path, target: Target, extra: str = "") -> list[Requirement]:
+    with zipfile.ZipFile(wheel) as archive:
+        (name,) = filter(re.compile(r"[^/]+\.dist-info/METADATA").fullmatch, archive.namelist())
+        lines = BytesHeaderParser().parsebytes(archive.read(name)).get_all("Requires-Dist", [])
+    return [each for each in map(Requirement, lines) if target.needs(each, extra)]
+
+
+def build(source: str, folder: Path) -> Path:
+    """Build a wheel here, so that the other machine needs neither a network nor a compiler."""
+    with tempfile.TemporaryDirectory(dir=folder) as scratch:
+        ran = _pip(["wheel", f"--wheel-dir={scratch}", source])
+        if ran.returncode:
+            raise _failure(f"pip could not get or build {source}", ran)
+        (wheel,) = Path(scratch).iterdir()
+        if not wheel.name.endswith("-none-any.whl"):
+            raise UserError(
+                f"{source} has compiled code, and no wheel for that Python and processor. "
+                "Build one on such a machine, and set PIP_FIND_LINKS to its folder."
+            )
+        return _move(wheel, folder)
+
+
+def _download(asked: dict[str, str], target: Target, folder: Path) -> dict[str, Path]:
+    wheels, left = [], dict(asked)
+    with tempfile.TemporaryDirectory(dir=folder) as scratch:
+        options = ["download", "--only-binary=:all:", f"--dest={scratch}", *target.pip_options()]
+        while left and (ran := _pip([*options, *left.values()])).returncode:
+            if not (lacking := _NO_WHEEL.search(ran.stderr)):
+                raise _failure("pip could not download the wheels", ran)
+            source = left.pop(canonicalize_name(lacking[1]))
+            say(f"  pip finds no wheel of {source}; building one")
+            wheels.append(build(source, folder))
+        wheels += [_move(wheel, folder) for wheel in list(Path(scratch).iterdir())]
+    return {parse_wheel_filename(wheel.name)[0]: wheel for wheel in wheels}
+
+
+def _move(wheel: Path, folder: Path) -> Path:
+    return Path(shutil.move(wheel, folder / wheel.name))
+
+
+def _pip(arguments: Sequence[str]) -> subprocess.CompletedProcess[str]:
+    command = [sys.executable, "-m", "pip", *arguments, "--no-deps", "--no-input", "--quiet"]
+    # DeepSpeed is to compile its kernels where they run.
+    variables = os.environ | {"DS_BUILD_OPS": "0", "PYTHONSAFEPATH": "1"}
+    return subprocess.run(command, env=variables, capture_output=True, text=True)
+
+
+def _failure(what: str, ran: subprocess.CompletedProcess[str]) -> UserError:
+    said = "\n".join(ran.stderr.strip().splitlines()[-12:])
+    return UserError(f"{what}. Check the network, and `pip config list`. It said:\n{said}")
