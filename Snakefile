@@ -29,6 +29,7 @@ localrules:
     check_ready,
     analyse,
     render_report,
+    pack_results,
 
 
 rule all:

@@ -26,3 +26,19 @@ rule render_report:
         command=jobs.command,
     shell:
         "{params.command:q} report {input.plan:q}"
+
+
+rule pack_results:
+    """The result set. The report is an input, so that the digest that it prints is this one's."""
+    input:
+        jobs.records,
+        "reports/summary.pdf",
+        plan="results/plan.json",
+    output:
+        "reports/results.tar.gz",
+    resources:
+        slots=1,
+    params:
+        command=jobs.command,
+    shell:
+        "{params.command:q} pack {input.plan:q}"

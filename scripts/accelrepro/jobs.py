@@ -1,5 +1,6 @@
 """What the rules run: `python -m accelrepro.jobs JOB PLAN [ARGUMENTS]`."""
 
+import os
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -32,6 +33,8 @@ def preprocess(plan: Plan, key: str) -> None:
     from accelrepro.data.prepare.source import Source
     from accelrepro.data.selection import Selection
 
+    # Or transformers would warn of a host without torch, which its tokenizers do not need.
+    os.environ.setdefault("TRANSFORMERS_NO_ADVISORY_WARNINGS", "1")
     preparation = plan.preparations[key]
     if "data" in preparation.inputs:
         say(f"preparing {preparation.inputs['data'].name}")
@@ -65,8 +68,10 @@ def analyse(plan: Plan) -> None:
     from accelrepro import layout
     from accelrepro.analysis.loading import load_results
     from accelrepro.analysis.summarise import summarise
+    from accelrepro.result_sets.joining import with_result_sets
 
-    write_json(layout.SUMMARY, summarise(plan, load_results(plan)).model_dump())
+    summary = with_result_sets(plan, summarise(plan, load_results(plan)))
+    write_json(layout.SUMMARY, summary.model_dump())
 
 
 def report(plan: Plan) -> None:
@@ -75,6 +80,14 @@ def report(plan: Plan) -> None:
 
     say("rendering the report")
     render(layout.SUMMARY)
+
+
+def pack(plan: Plan) -> None:
+    from accelrepro import layout
+    from accelrepro.result_sets.writing import write_result_set
+
+    write_result_set(plan, layout.RESULT_SET)
+    say(f"the result set is {layout.RESULT_SET}")
 
 
 def main(job: str, plan: str, *arguments: str) -> None:
@@ -87,7 +100,7 @@ def main(job: str, plan: str, *arguments: str) -> None:
 
 _JOBS: dict[str, Callable[..., None]] = {
     job.__name__: job
-    for job in (download, image, preprocess, check, measure, join, analyse, report)
+    for job in (download, image, preprocess, check, measure, join, analyse, report, pack)
 }
 
 if __name__ == "__main__":

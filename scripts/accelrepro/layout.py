@@ -14,6 +14,7 @@ SHIPPED = PACKAGE.parent.parent if IS_CLONE else PACKAGE / "shipped"
 STUDIES = SHIPPED / "studies"
 SAMPLE_DATA = STUDIES / "sample"
 ARCHITECTURES = STUDIES / "architectures"
+RESULT_SETS = STUDIES / "result-sets"
 TEMPLATES = SHIPPED / "reports" / "templates"
 
 # Whatever names the runs lives under results/, so that copying that one folder is enough.
@@ -25,6 +26,7 @@ CHECKSUMS = RESULTS / "checksums.json"
 
 REPORTS = Path("reports")
 SUMMARY = REPORTS / "summary.json"
+RESULT_SET = REPORTS / "results.tar.gz"
 
 # Locks and drafts: safe to delete whenever nothing is running.
 SCRATCH = Path(".accelrepro")
@@ -56,7 +58,9 @@ def code_digest() -> str:
 def report_digest() -> str:
     """Identify the code that judges and renders, so that an upgrade rebuilds the report."""
     code = [*PACKAGE.glob("analysis/**/*.py"), *PACKAGE.glob("report/**/*.py")]
-    return digest_of([*code, *TEMPLATES.glob("*.*")])
+    code += PACKAGE.glob("result_sets/*.py")
+    wording = [PACKAGE / "language.py", *PACKAGE.glob("locales/*/*.yaml")]
+    return digest_of([*code, *wording, *TEMPLATES.glob("*.*")])
 
 
 def digest_of(files: Iterable[Path]) -> str:

@@ -50,6 +50,7 @@ class Jobs:
                 if not workflow.output_settings.verbose:
                     quieten()
             plan = make_plan(config, not is_dry, _on_cluster(workflow), _measures())
+            _check_packing(plan)
             jobs = cls(plan, draft(plan))
             jobs._announce()
         if not is_dry and not jobs._pending:
@@ -116,6 +117,9 @@ class Jobs:
 
     def _announce(self) -> None:
         plan = self._plan
+        if not plan.studies:
+            say("no runs to do: the report is of the result sets alone")
+            return
         machine = f"{plan.machine} ({plan.accelerator})"
         say(f"{len(self._pending)} of {len(plan.runs)} runs to do on {machine}")
         for run in plan.runs.values():
@@ -125,6 +129,19 @@ class Jobs:
 
 def _manifests(sources: Iterable[Input]) -> list[Path]:
     return list(dict.fromkeys(each.download.manifest for each in sources if each.download))
+
+
+def _check_packing(plan: Plan) -> None:
+    """Snakemake deletes a job's old output before the job can object."""
+    if str(layout.RESULT_SET) not in sys.argv and "pack_results" not in sys.argv:
+        return
+    if not plan.studies:
+        raise UserError(f"{layout.RESULT_SET} holds this folder's runs, and `studies` names none.")
+    if any(each.path.resolve() == layout.RESULT_SET.resolve() for each in plan.archives()):
+        raise UserError(
+            f"{layout.RESULT_SET} is to be read, and would be overwritten. Move it out of "
+            f"{layout.REPORTS}/ first."
+        )
 
 
 def _measures() -> bool:

@@ -1,5 +1,6 @@
 """Reads the plan's run folders: the only part of the analysis that touches the disk."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -23,20 +24,30 @@ def _results(runs: list[Run]) -> Results:
         else read_record(run.record)
         for run in runs
     ]
-    folder, first = runs[0].folder, records[0]
-    if first.status != "ok" or runs[0].task == "command":  # whose files are the program's own
+    folder = runs[0].folder
+    return results_of(records, runs[0].task, lambda name, count: _lines(folder / name, count))
+
+
+def results_of(
+    records: list[Record], task: str, read: Callable[[str, float], list[dict[str, Any]]]
+) -> Results:
+    """`read` returns a file of the first repeat, which must have at least so many lines."""
+
+    def lines(name: str, at_least: float | None) -> list[dict[str, Any]]:
+        return read(name, at_least) if at_least else []
+
+    first = records[0]
+    if first.status != "ok" or task == "command":  # whose files are the program's own
         return Results(records)
     return Results(
         records,
-        predictions=_lines(folder / "predictions.jsonl", first.metrics.get("items")),
-        history=_lines(folder / "metrics.jsonl", first.metrics.get("steps")),
-        answers=_lines(folder / "generations.jsonl", first.samples.get("answers")),
+        predictions=lines("predictions.jsonl", first.metrics.get("items")),
+        history=lines("metrics.jsonl", first.metrics.get("steps")),
+        answers=lines("generations.jsonl", first.samples.get("answers")),
     )
 
 
-def _lines(path: Path, at_least: float | None) -> list[dict[str, Any]]:
-    if not at_least:
-        return []
+def _lines(path: Path, at_least: float) -> list[dict[str, Any]]:
     try:
         lines = read_json_lines(path)
     except (FileNotFoundError, ValueError):

@@ -34,12 +34,18 @@ def side_by_side(summaries: Sequence[Summary]) -> Summary:
 def differing_inputs(one: Located, other: Located) -> list[str]:
     """Name the roles in which two experiments' models or data are not the same."""
     ours, theirs = one[1].inputs, other[1].inputs
+    # Of a long text, one machine may have fetched only the lines that both of them used.
+    prepared = {each.data.get("sha256") for _, each in (one, other)}
+    is_prepared_alike = len(prepared) == 1 and None not in prepared
     return [
         role
         for role in dict.fromkeys([*ours, *theirs])
         if role not in ours
         or role not in theirs
-        or not _same_source(one, ours[role], other, theirs[role])
+        or not (
+            (role == "data" and is_prepared_alike)
+            or _same_source(one, ours[role], other, theirs[role])
+        )
     ]
 
 

@@ -10,6 +10,7 @@ from accelrepro.analysis.results import Results
 from accelrepro.analysis.scaling import LAYOUT
 from accelrepro.analysis.summary import Flag
 from accelrepro.data.prompts import LETTERS
+from accelrepro.language import listed, phrases, term, tr
 
 _NOISY_ABOVE = 0.10  # standard deviation of the repeats' times, over their mean
 _BUSY_ABOVE = 0.20
@@ -31,10 +32,10 @@ def flags_of(case: Case) -> list[Flag]:
 
 def on_same_hardware(*results: Results) -> bool:
     records = (record for each in results for record in each.records)
-    return len({_what_sets_speed(record.hardware) for record in records}) == 1
+    return len({what_sets_speed(record.hardware) for record in records}) == 1
 
 
-def _what_sets_speed(hardware: dict[str, Any]) -> tuple[Any, ...]:
+def what_sets_speed(hardware: dict[str, Any]) -> tuple[Any, ...]:
     # A scheduler gives cores with each card, so with cards their number may differ.
     cores = hardware.get("cores") if hardware.get("accelerator") == "cpu" else None
     return *map(hardware.get, ("accelerator", "device", "cpu")), cores
@@ -44,7 +45,10 @@ def _chance(case: Case) -> str | None:
     predictions = case.results.predictions
     if not predictions or accuracy.beats_chance(predictions):
         return None
-    return f"The accuracy is not clearly above chance, which is {accuracy.chance(predictions):.0%}."
+    return tr(
+        "The accuracy is not clearly above chance, which is {chance:.0%}.",
+        chance=accuracy.chance(predictions),
+    )
 
 
 def _constant_answer(case: Case) -> str | None:
@@ -52,16 +56,22 @@ def _constant_answer(case: Case) -> str | None:
         return None
     choice, count, answers = constant
     names = case.results.first.samples.get("classes", LETTERS)
-    return f"{count} of its {answers} answers are {names[choice]}."
+    return tr(
+        "{count} of its {answers} answers are {choice}.",
+        count=count,
+        answers=answers,
+        choice=names[choice],
+    )
 
 
 def _unanswered(case: Case) -> str | None:
     metrics = case.results.first.metrics
     if not case.results.predictions or not metrics.get("unanswered"):
         return None
-    return (
-        f"No answer was found in {metrics['unanswered']} of {metrics['items']} outputs; "
-        "they count as wrong."
+    return tr(
+        "No answer was found in {count} of {total} outputs; they count as wrong.",
+        count=metrics["unanswered"],
+        total=metrics["items"],
     )
 
 
@@ -69,11 +79,15 @@ def _overlap(case: Case) -> str | None:
     record = case.results.first
     if count := record.samples.get("held_out_in_training"):
         total = len(record.samples["target_counts"])
-        return (
-            f"{count:,} of the {total:,} items that it is tested on are also in its training data."
+        return tr(
+            "{count:,} of the {total:,} items that it is tested on are also in its training data.",
+            count=count,
+            total=total,
         )
     if count := record.data.get("among_examples"):
-        return f"{count:,} of the questions are shown, solved, among their own examples."
+        return tr(
+            "{count:,} of the questions are shown, solved, among their own examples.", count=count
+        )
     return None
 
 
@@ -88,11 +102,11 @@ def unequal_amounts(own: dict[str, int], other: dict[str, int]) -> list[str]:
 
 def _unequal_work(case: Case) -> str | None:
     own, baseline = case.results.first.work, case.baseline.first.work
-    unequal = [
-        f"{own[name]:,} {name.replace('_', ' ')} against {baseline[name]:,}"
+    unequal = phrases(
+        tr("{own:,} {unit} against {other:,}", own=own[name], unit=term(name), other=baseline[name])
         for name in unequal_amounts(own, baseline)
-    ]
-    return f"It did other work than the baseline: {', '.join(unequal)}." if unequal else None
+    )
+    return unequal and tr("It did other work than the baseline: {amounts}.", amounts=unequal)
 
 
 def _confounded(case: Case) -> str | None:
@@ -102,45 +116,54 @@ def _confounded(case: Case) -> str | None:
         decisions.add("processes")
     if len(decisions) < 2:
         return None
-    return f"It changes {', '.join(case.changes)} at once, so none of them can take the credit."
+    return tr(
+        "It changes {settings} at once, so none of them can take the credit.",
+        settings=listed(case.changes),
+    )
 
 
 def _noisy(case: Case) -> str | None:
     if (load := max(record.other_load or 0 for record in case.results.records)) > _BUSY_ABOVE:
-        return f"Other programs took up to {load:.0%} of the cores while it ran."
+        return tr("Other programs took up to {load:.0%} of the cores while it ran.", load=load)
     times = case.results.values("time_s")
     if len(times) < 2 or stdev(times) <= _NOISY_ABOVE * fmean(times):
         return None
-    return f"Its repeats took from {min(times):.3g} to {max(times):.3g} s."
+    return tr(
+        "Its repeats took from {least:.3g} to {most:.3g} s.", least=min(times), most=max(times)
+    )
 
 
 def _drift(case: Case) -> str | None:
     if not on_same_hardware(case.results, case.baseline):
-        return (
+        return tr(
             "Its runs and the baseline's were not all on the same hardware, so it has no speed-up."
         )
     records = [*case.baseline.records, *case.results.records]
     versions: dict[str, set[str | None]] = {}
     for record in records:
-        checksums = {f"the {role}": each["sha256"] for role, each in record.inputs.items()}
-        known = {**record.packages, **checksums, "accelrepro's code": record.kit.get("code_digest")}
-        known["the image"] = record.container and record.container["digest"]
+        checksums = {
+            tr("the {role}", role=term(role)): each["sha256"]
+            for role, each in record.inputs.items()
+        }
+        known: dict[str, str | None] = {**record.packages, **checksums}
+        known[tr("accelrepro's code")] = record.kit.get("code_digest")
+        known[tr("the image")] = record.container and record.container["digest"]
         for name, version in known.items():
             versions.setdefault(name, set()).add(version)
-    differing = ", ".join(name for name, seen in versions.items() if len(seen) > 1)
-    return differing and f"Its runs and the baseline's differ in {differing}."
+    differing = listed(name for name, seen in versions.items() if len(seen) > 1)
+    return differing and tr("Its runs and the baseline's differ in {what}.", what=differing)
 
 
 def _emulated(case: Case) -> str | None:
     if not case.results.first.observed.get("emulated"):
         return None
-    return "The device only emulates this precision, so the time says nothing of its speed."
+    return tr("The device only emulates this precision, so the time says nothing of its speed.")
 
 
 def _self_reported(case: Case) -> str | None:
     if "reported" not in case.results.first.samples:
         return None
-    return (
+    return tr(
         "All but the time and the memory is as the program reports it; the time includes its start."
     )
 
@@ -148,7 +171,7 @@ def _self_reported(case: Case) -> str | None:
 def _sample_data(case: Case) -> str | None:
     if not case.on_sample_data:
         return None
-    return "The data is the kit's small, model-written sample; real data may behave otherwise."
+    return tr("The data is the kit's small, model-written sample; real data may behave otherwise.")
 
 
 CHECKS: dict[str, Callable[[Case], str | None]] = {

@@ -81,6 +81,10 @@ class Found(BaseModel):
     def folder(self) -> Path:
         return self.root or self.files[0].parent
 
+    def name_of(self, file: Path) -> str:
+        """Return the name under which the file counts towards `sha256`."""
+        return os.path.relpath(file, self.root) if self.root else file.name
+
     def missing_file(self) -> Path | None:
         return next((file for file in self.files if not file.exists()), None)
 

@@ -32,6 +32,12 @@ class Checksums:
     def remembered(self, source: str) -> dict[str, str]:
         return {path: entry["sha256"] for path, entry in self._sources.get(source, {}).items()}
 
+    def by_path(self) -> dict[Path, str]:
+        entries = (entry for source in self._sources.values() for entry in source.items())
+        # Of two sources that share a file, one may remember it as it was before an edit.
+        in_order = sorted(entries, key=lambda entry: entry[1]["stamp"][1])
+        return {Path(path): entry["sha256"] for path, entry in in_order}
+
     def save(self) -> None:
         if self._sources != self._stored.get("sources", {}):
             write_json(layout.CHECKSUMS, {"format_version": 1, "sources": self._sources})

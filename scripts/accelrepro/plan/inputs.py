@@ -5,7 +5,7 @@ import re
 from collections.abc import Collection
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 from accelrepro import layout
 from accelrepro.data.checkpoint_formats import checkpoint_format
@@ -23,6 +23,14 @@ from accelrepro.plan.tasks.base import Task
 from accelrepro.terminal import say
 
 _HUB_NAME = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*", re.ASCII)
+
+
+class Resolver(Protocol):
+    def model(self, source: ModelSource) -> Input: ...
+    def tokenizer_of(self, source: ModelSource) -> Input: ...
+    def tokenizer(self, name: str) -> Input: ...
+    def data(self, source: DataSource, task: Task) -> Input: ...
+    def files(self, patterns: list[str]) -> Input: ...
 
 
 class InputResolver:
@@ -45,7 +53,7 @@ class InputResolver:
             weights = not (source.random_weights or source.checkpoint)
             model = self._named(source.name, source.revision, options, weights)
         if source.checkpoint:
-            model.checkpoint = self._checkpoint(source.checkpoint)
+            model.checkpoint = self.checkpoint(source.checkpoint)
             model.identity["checkpoint"] = model.checkpoint.identity
         return model
 
@@ -132,7 +140,7 @@ class InputResolver:
         was_here = self._location(name) or self._checksums.remembered(memo)
         return bool(_HUB_NAME.fullmatch(name)) and not was_here
 
-    def _checkpoint(self, name: str) -> Input:
+    def checkpoint(self, name: str) -> Input:
         folder, memo = self._folder / Path(name).expanduser(), self._memo(f"checkpoint {name}", "")
         if not folder.is_dir():
             return self._local(name, {}, self._absent(memo, folder), root=folder)

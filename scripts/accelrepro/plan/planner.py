@@ -2,6 +2,7 @@
 
 import os
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from accelrepro import layout
 from accelrepro.containers.images import plan_image
@@ -13,15 +14,28 @@ from accelrepro.plan.config import Config
 from accelrepro.plan.expand import Study, find_study, load_study
 from accelrepro.plan.machine import kept_machine
 from accelrepro.plan.preflight import preflight
-from accelrepro.plan.runs import add_studies
-from accelrepro.plan.schema import Plan
+from accelrepro.plan.runs import StudyPlanner, add_studies
+from accelrepro.plan.schema import Archive, Plan
+
+if TYPE_CHECKING:  # only a config with result sets waits for the analysis, and so for SciPy
+    from accelrepro.result_sets.planning import Rerun
 
 
 def make_plan(
     config: Config, may_use_network: bool = True, on_cluster: bool = False, measures: bool = True
 ) -> Plan:
     """`measures` is false where only downloads or prepared data are asked for."""
-    studies = _load_studies(config)
+    compared = _compared(config)
+    if compared and not config.studies and not config.reproduce:  # so no device is asked for
+        return Plan(
+            report_digest=layout.report_digest(),
+            config=config,
+            machine="",
+            accelerator=config.accelerator,
+            compared=compared,
+        )
+    rerun = _rerun(config)
+    config, studies = (rerun.config, []) if rerun else (config, _load_studies(config))
     machine = kept_machine(config, on_cluster)
     if machine.accelerator == "auto" and config.container != "none" and not config.image:
         raise UserError("Which image to build cannot be seen from a login node. Set `accelerator`.")
@@ -31,9 +45,13 @@ def make_plan(
         machine=config.machine or machine.label,
         accelerator=machine.accelerator,
         image=plan_image(config, machine.accelerator),
+        compared=compared,
     )
     checksums = Checksums()
-    add_studies(plan, studies, checksums)
+    if rerun:
+        rerun.add_to(plan, checksums)
+    else:
+        add_studies(plan, [StudyPlanner.of_file(plan, study, checksums) for study in studies])
     checksums.save()
     choose_attempts(plan)
     if plan.pending():
@@ -55,9 +73,28 @@ def draft(plan: Plan) -> Path:
     return path
 
 
+def _compared(config: Config) -> list[Archive]:
+    if not config.compare:
+        return []
+    from accelrepro.result_sets.planning import compared
+
+    return compared(config)
+
+
+def _rerun(config: Config) -> "Rerun | None":
+    if not config.reproduce:
+        return None
+    from accelrepro.result_sets.planning import Rerun
+
+    return Rerun(config.reproduce, config)
+
+
 def _load_studies(config: Config) -> list[Study]:
     if not config.studies:
-        raise UserError("studies: the list is empty. Name a shipped study or a study file.")
+        raise UserError(
+            "studies: the list is empty. Name a shipped study or a study file, or result sets "
+            "under `compare`."
+        )
     studies: dict[str, Study] = {}
     for name in config.studies:
         study = load_study(find_study(name), config.scale)

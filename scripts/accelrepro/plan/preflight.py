@@ -14,7 +14,7 @@ from accelrepro.plan.schema import Plan, Run
 def preflight(
     plan: Plan, machine: Machine, may_use_network: bool, on_cluster: bool, measures: bool
 ) -> None:
-    """Stop at what a user's study lacks; skip the runs of a shipped study that lack something.
+    """Stop at what a user's study lacks; skip the runs of anyone else's that lack something.
 
     Where that cannot be found out again, offline or on another machine, an earlier skip stands.
     """
@@ -30,11 +30,12 @@ def preflight(
 
     sources = _Sources(plan, may_use_network)
     for study in plan.studies:
+        is_anothers = study.is_shipped or bool(plan.reproduced)
         for run in (run for run in plan.runs_of(study) if run.is_pending):
             try:
                 if partition:
                     run.allocation = cluster.allocate(_layout_of(run), plan.config, partition)
-                elif study.is_shipped and not machine.is_cluster:
+                elif is_anothers and not machine.is_cluster:
                     run.skip_reason = _too_few_devices(run, machine)
                 if not run.skip_reason:
                     sources.check(run)
@@ -42,7 +43,7 @@ def preflight(
                 reason = (
                     str(error) if isinstance(error, Unavailable) else earlier.get(str(run.home))
                 )
-                if not (study.is_shipped and reason):
+                if not (is_anothers and reason):
                     raise UserError(f"{study.name}, {run.label}: {error}") from None
                 run.skip_reason = reason
     for run in plan.pending():

@@ -1,0 +1,272 @@
+"""A result set's own figures, judged by our runs of its studies, and what differed between them."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from accelrepro.analysis.claims import default_tolerance, kind_of, needs_same_hardware, verdict_of
+from accelrepro.analysis.claims.comparison import ClaimVerdict
+from accelrepro.analysis.machines import Located, differing_inputs
+from accelrepro.analysis.referee import unequal_amounts, what_sets_speed
+from accelrepro.analysis.statistics import REPEATS_FOR_AN_INTERVAL, Estimate
+from accelrepro.analysis.summary import Claim, Difference, Environment, Experiment, Row, Summary
+from accelrepro.language import listed, sentences, term, tr
+from accelrepro.plan.metrics import Kind, units_of
+
+Ruling = tuple[ClaimVerdict, str]
+
+_BESIDE_QUALITY = ("train_loss", "eval_loss")
+_OF_SPEED = ("ttft_ms", "time_s", "peak_memory_mib")
+_TRAINS = ("pretrain", "finetune", "classify")
+_TIMED: tuple[Kind, ...] = ("time", "rate", "speedup")
+# Another device draws other random numbers, so training there is like a run with another seed.
+_RETRAINED = 2.5  # times the default tolerance
+_UNREPEATED = 2.5  # single runs of one variant often differ by more than a tenth
+_NOISE, _NOISE_WHEN_BUSY = 2, 5  # the factors up to which single runs prove no difference
+_LEAST_GAIN = 1.1  # without an interval, a smaller ratio has no direction
+
+
+def judge_figures(ours: Summary, theirs: Summary) -> list[Claim]:
+    experiments = {(each.study, each.name): each for each in ours.experiments}
+    claims = []
+    for experiment in theirs.experiments:
+        own = experiments.get((experiment.study, experiment.name))
+        for row in theirs.rows_of(experiment):
+            rerun = _Rerun(ours, own, (theirs, experiment), row)
+            claims += map(rerun.claim, _figures_of(experiment, row))
+    return claims
+
+
+def differences(ours: Summary, theirs: Summary) -> list[Difference]:
+    found = [
+        *_of_environments("hardware", ours, theirs, lambda each: each.hardware),
+        *_of_environments("packages", ours, theirs, _software),
+    ]
+    if ours.repeats != theirs.repeats:
+        found.append(_difference("settings", "repeats", theirs.repeats, ours.repeats))
+    experiments = {(each.study, each.name): each for each in theirs.experiments}
+    for own in ours.experiments:
+        other = experiments[own.study, own.name]
+        for role in differing_inputs((ours, own), (theirs, other)):
+            sources = (_described(each, role) for each in (other, own))
+            found.append(_difference("data", f"{own.name}: {role}", *sources))
+        rows = {row.variant: row for row in theirs.rows_of(other)}
+        for row in ours.rows_of(own):
+            found += _of_settings(row, rows[row.variant])
+    return found
+
+
+def _figures_of(experiment: Experiment, row: Row) -> list[str]:
+    """A check's error is its device's own, and only its rate is a figure to reproduce."""
+    names = [experiment.throughput_metric]
+    if experiment.task != "check":
+        beside = _BESIDE_QUALITY if experiment.task in _TRAINS else ()
+        names = [experiment.quality_metric, *beside, *names, *_OF_SPEED]
+    stated = [name for name in dict.fromkeys(names) if name and row.metrics.get(name) is not None]
+    has_speedup = row.speedup.value is not None and row.variant != experiment.baseline
+    return [*stated, *["speedup"] * has_speedup]
+
+
+class _Rerun:
+    """One variant of theirs, and ours if `only` did not leave it out."""
+
+    def __init__(self, ours: Summary, own: Experiment | None, other: Located, row: Row) -> None:
+        self._ours, self._own, self._other, self._their_row = ours, own, other, row
+        self._theirs, self._experiment = other
+        self._row = _row_of(ours, own, row.variant)
+        places = [*ours.environments, *self._theirs.environments]
+        self._same_hardware = len({what_sets_speed(each.hardware) for each in places}) == 1
+        software = {str(sorted(each.packages.items())) for each in places}
+        self._same_arithmetic = self._same_hardware and len(software) == 1
+
+    def claim(self, metric: str) -> Claim:
+        experiment, label = self._experiment, f"{self._experiment.name}/{self._their_row.variant}"
+        published = _figure(self._their_row, metric)
+        assert published is not None
+        claim = Claim(
+            machine=self._ours.machine,
+            study=experiment.study,
+            id=f"{label}/{metric}",
+            origin="result_set",
+            of=label,
+            metric=metric,
+            unit=next(iter(units_of(metric)), None) or None,
+            hardware=self._theirs.machines[0].device,
+            published=published,
+            measured=self._row and _figure(self._row, metric),
+            tolerance=self._tolerance(metric, published),
+            verdict="not_run",
+            reason="",
+            flags=[f for f in self._their_row.flags if f.code == "inconsistent"]
+            if metric == "accuracy"
+            else [],
+        )
+        if metric == "speedup":
+            claim.over = f"{experiment.name}/{experiment.baseline}"
+            if self._own and self._own.baseline != experiment.baseline:
+                claim.measured = None
+            elif self._row:
+                ways = [_direction(each.speedup) for each in (self._row, self._their_row)]
+                claim.same_direction = ways[0] == ways[1] if all(ways) else None
+        claim.verdict, claim.reason = self._ruling(claim, metric)
+        return claim
+
+    def _kind(self, metric: str) -> Kind:
+        is_quality = metric == self._experiment.quality_metric
+        kind = kind_of(metric)
+        return "quality" if is_quality and kind != "accuracy" else kind
+
+    def _tolerance(self, metric: str, published: float) -> float:
+        """The result set has no say in it."""
+        kind = self._kind(metric)
+        tolerance = default_tolerance(kind, published)
+        if kind in _TIMED:
+            return tolerance * (1 if self._is_repeated else _UNREPEATED)
+        if needs_same_hardware(kind) or self._same_arithmetic:
+            return tolerance
+        experiment = self._experiment
+        if experiment.task in _TRAINS or any(each.is_made for each in experiment.inputs.values()):
+            tolerance *= _RETRAINED
+        items = self._row and self._row.metrics.get("items")
+        # Other rounding may tip one close call, which among few items is many points.
+        return max(tolerance, 1 / items) if kind == "accuracy" and items else tolerance
+
+    @property
+    def _is_repeated(self) -> bool:
+        return min(self._ours.repeats, self._theirs.repeats) >= REPEATS_FOR_AN_INTERVAL
+
+    def _ruling(self, claim: Claim, metric: str) -> Ruling:
+        row, kind = self._row, self._kind(metric)
+        if not row:
+            return "not_run", tr("`only` leaves it out.")
+        if row.status != "ok":
+            ended = tr("Here it ended as {status}.", status=term(row.status))
+            return "not_run", sentences([ended, row.reason])
+        if claim.measured is None:
+            return "not_run", tr("Our runs give no such figure.")
+        if obstacle := self._obstacle(row, metric):
+            return "not_comparable", sentences([obstacle, _way(claim)])
+        assert claim.published is not None and claim.tolerance is not None
+        verdict = verdict_of(
+            kind, claim.published, claim.measured, same_hardware=True, tolerance=claim.tolerance
+        )
+        distance, limit = f"{abs(claim.measured - claim.published):.3g}", f"{claim.tolerance:.3g}"
+        if verdict == "reproduced" and claim.same_direction is not False:
+            return verdict, tr(
+                "Ours is {distance} away, within {limit}.", distance=distance, limit=limit
+            )
+        beyond = tr("Ours is {distance} away, beyond {limit}.", distance=distance, limit=limit)
+        if kind in _TIMED and (doubt := self._doubt_of_timing(row, metric)):
+            return "not_comparable", sentences([beyond if verdict == "differs" else None, doubt])
+        return "differs", sentences([beyond if verdict == "differs" else None, _way(claim)])
+
+    def _obstacle(self, row: Row, metric: str) -> str | None:
+        assert self._own
+        if roles := differing_inputs((self._ours, self._own), self._other):
+            return tr("It had other inputs here: {roles}.", roles=listed(roles))
+        pairs = [(row, self._their_row)]
+        if metric == "speedup":
+            ours, theirs = (
+                _row_of(*each, self._experiment.baseline)
+                for each in ((self._ours, self._own), self._other)
+            )
+            assert ours and theirs
+            pairs.append((ours, theirs))
+        if any(one.settings_digest != other.settings_digest for one, other in pairs):
+            return tr("It had other settings here, or was measured by another method.")
+        if not needs_same_hardware(self._kind(metric)):
+            return None
+        if not self._same_hardware:
+            return tr("It was measured on other hardware.")
+        if any(unequal_amounts(one.work, other.work) for one, other in pairs):
+            return tr("It did another amount of work here.")
+        return None
+
+    def _doubt_of_timing(self, row: Row, metric: str) -> str | None:
+        """A time is called different only where noise cannot explain the difference."""
+        rows = (row, self._their_row)
+        less, more = sorted(_figure(each, metric) or 0 for each in rows)
+        is_noisy = any(flag.code == "noisy" for each in rows for flag in each.flags)
+        if is_noisy and more < _NOISE_WHEN_BUSY * less:
+            return tr("One side's timing was noisy, which may explain that.")
+        if not self._is_repeated:
+            doubt = tr("Without three repeats on each side, that may be noise.")
+            return doubt if more < _NOISE * less else None
+        ours, theirs = (_range(each, metric) for each in rows)
+        if ours[0] <= theirs[1] and theirs[0] <= ours[1]:
+            return tr("The repeats of the two sides overlap, so that may be noise.")
+        return None
+
+
+def _row_of(summary: Summary, experiment: Experiment | None, variant: str | None) -> Row | None:
+    rows = summary.rows_of(experiment) if experiment else []
+    return next((row for row in rows if row.variant == variant), None)
+
+
+def _figure(row: Row, metric: str) -> float | None:
+    return row.speedup.value if metric == "speedup" else row.metrics.get(metric)
+
+
+def _range(row: Row, metric: str) -> tuple[float, float]:
+    """Take a rate or a latency to vary between repeats as much as the time does."""
+    figure = _figure(row, metric) or 0
+    if metric == "speedup":
+        return row.speedup.low or figure, row.speedup.high or figure
+    shares = [each / (row.metrics["time_s"] or each) for each in row.times_s] or [1]
+    figures = [figure / each if kind_of(metric) == "rate" else figure * each for each in shares]
+    return min(figures), max(figures)
+
+
+def _direction(speedup: Estimate) -> int:
+    if speedup.low is not None and speedup.high is not None:
+        return (speedup.low > 1) - (speedup.high < 1)
+    value = speedup.value or 1
+    return (value >= _LEAST_GAIN) - (value <= 1 / _LEAST_GAIN)
+
+
+def _way(claim: Claim) -> str | None:
+    if claim.same_direction is None:
+        return None
+    return (
+        tr("Both point the same way.") if claim.same_direction else tr("They point opposite ways.")
+    )
+
+
+def _software(environment: Environment) -> dict[str, Any]:
+    kits = (f"{kit.get('version')} ({kit.get('code_digest')})" for kit in environment.kits)
+    image = (environment.container or {}).get("digest")
+    return {**environment.packages, "accelrepro": ", ".join(sorted(kits)), "image": image}
+
+
+def _of_environments(
+    kind: str, ours: Summary, theirs: Summary, facts: Callable[[Environment], dict[str, Any]]
+) -> Iterator[Difference]:
+    sides = [[facts(each) for each in summary.environments] for summary in (theirs, ours)]
+    for name in dict.fromkeys(name for side in sides for each in side for name in each):
+        values = [sorted({str(e[name]) for e in side if e.get(name) is not None}) for side in sides]
+        if all(sides) and values[0] != values[1]:
+            yield _difference(kind, name, *(", ".join(each) or None for each in values))
+
+
+def _of_settings(ours: Row, theirs: Row) -> Iterator[Difference]:
+    if ours.settings_digest == theirs.settings_digest:
+        return
+    label, both = f"{ours.experiment}/{ours.variant}", theirs.settings | ours.settings
+    names = [name for name in both if ours.settings.get(name) != theirs.settings.get(name)]
+    for name in names:
+        values = (each.settings.get(name) for each in (theirs, ours))
+        yield _difference("settings", f"{label}: {name}", *values)
+    if not names:
+        digests = (theirs.settings_digest, ours.settings_digest)
+        yield _difference("settings", f"{label}: method_version", *digests)
+
+
+def _described(experiment: Experiment, role: str) -> str | None:
+    if not (source := experiment.inputs.get(role)):
+        return None
+    options = (f"{name}={value}" for name, value in source.options.items())
+    return " ".join(filter(None, [source.name, source.sha256 and source.sha256[:12], *options]))
+
+
+def _difference(kind: str, name: str, *values: Any) -> Difference:
+    theirs, ours = (None if value is None else str(value) for value in values)
+    return Difference.model_validate({"kind": kind, "name": name, "theirs": theirs, "ours": ours})

@@ -1,0 +1,218 @@
+"""The models and data of a result set, found on this machine and held to their checksums."""
+
+import glob
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache
+from pathlib import Path, PurePosixPath
+from urllib.parse import unquote, urlsplit
+
+from accelrepro import layout
+from accelrepro.errors import UserError
+from accelrepro.files import sha256_of
+from accelrepro.language import tr
+from accelrepro.plan.checksums import Checksums
+from accelrepro.plan.config import Config
+from accelrepro.plan.expand import Experiment
+from accelrepro.plan.inputs import InputResolver
+from accelrepro.plan.schema import Input
+from accelrepro.plan.study import DataSource, ModelSource
+from accelrepro.plan.tasks.base import Task
+from accelrepro.result_sets.manifest import ListedStudy, Pin
+from accelrepro.result_sets.replay import AsPinned
+from accelrepro.result_sets.vetting import check_config, check_name
+
+Place = tuple[Path, str]  # a folder, and a name in it
+Resolve = Callable[[InputResolver, str], Input]
+
+_FROM_ELSEWHERE = dict.fromkeys(["hub", "revision", "location", "file", "url", "sha256"])
+
+
+class Finder(AsPinned):
+    """It looks where `locations` says, or else beside the archive, here, and in the kit."""
+
+    def __init__(
+        self,
+        archive: Path,
+        config: Config,
+        checksums: Checksums,
+        study: ListedStudy,
+        experiment: Experiment,
+    ) -> None:
+        super().__init__(study, experiment)
+        self._config, self._checksums, self._archive = config, checksums, archive
+        self._folders = list(
+            {
+                folder.resolve(): folder
+                for folder in (archive.parent, Path(), layout.STUDIES, layout.SAMPLE_DATA)
+            }.values()
+        )
+        self._remote = self._resolver(archive)  # nothing lies under a file, so it only downloads
+
+    def model(self, source: ModelSource) -> Input:
+        check_config(source.config)
+        weights = None
+        if source.checkpoint:
+            weights = self._local("checkpoint", source.checkpoint, InputResolver.checkpoint)
+            assert weights and weights.local
+            source = source.model_copy(update={"checkpoint": str(weights.local.folder.absolute())})
+
+        def named(resolver: InputResolver, name: str) -> Input:
+            return resolver.model(source.model_copy(update={"name": name}))
+
+        found = self._local("model", source.name, named) if source.name else None
+        model = found or self._remote.model(self._at_its_revision("model", source))
+        model.checkpoint = weights
+        return model
+
+    def tokenizer_of(self, source: ModelSource) -> Input:
+        def named(resolver: InputResolver, name: str) -> Input:
+            return resolver.tokenizer_of(ModelSource(name=name))
+
+        found = self._local("tokenizer", source.name, named) if source.name else None
+        return found or self._remote.tokenizer_of(self._at_its_revision("tokenizer", source))
+
+    def tokenizer(self, name: str) -> Input:
+        found = self._local("tokenizer", name, InputResolver.tokenizer)
+        source = self._at_its_revision("tokenizer", ModelSource(name=name))
+        return found or self._remote.tokenizer_of(source)
+
+    def data(self, source: DataSource, task: Task) -> Input:
+        role = self._role_of(source)
+        pin, origin = self._pin(role), source.path or source.hub or source.location or source.url
+        assert origin
+
+        def named(resolver: InputResolver, name: str) -> Input:
+            return resolver.data(source.model_copy(update=_FROM_ELSEWHERE | {"path": name}), task)
+
+        if source.url:
+            name = PurePosixPath(unquote(urlsplit(source.url).path)).name.lstrip(".~") or "data"
+        else:
+            name = f"{origin}/{source.file}" if source.file else origin
+        must_be_here = bool(source.path or (source.location and pin.sha256))
+        if found := self._local(role, name, named, origin, source.file, must_be_here):
+            return found
+        if source.url and not pin.sha256:
+            lacking = tr(
+                "The result set has no checksum for {url}, so that is not fetched. If you trust "
+                "it, download it and name the file under `locations`.",
+                url=source.url,
+            )
+            return self._described(role, lacking)
+        pins = {"revision": pin.revision or source.revision} if source.hub else {}
+        if source.url and not pin.first_lines:
+            pins["sha256"] = pin.sha256
+        data = self._remote.data(source.model_copy(update=pins), task)
+        if source.url and data.download:
+            data.download.sha256 = pin.sha256
+        return data
+
+    def files(self, patterns: list[str]) -> Input:
+        for pattern in patterns:
+            check_name(pattern)
+        places = [(folder, patterns[0]) for folder in self._folders]
+        found, complaint = self._first_match("inputs", places, lambda r, _: r.files(patterns))
+        if not found:
+            raise UserError(complaint or self._absence("inputs", ", ".join(patterns), None))
+        return found
+
+    def _at_its_revision(self, role: str, source: ModelSource) -> ModelSource:
+        revision = self._pin(role).revision or source.revision
+        return source.model_copy(update={"revision": revision}) if source.name else source
+
+    def _local(
+        self,
+        role: str,
+        name: str,
+        resolve: Resolve,
+        key: str | None = None,
+        within: str | None = None,
+        must_be_here: bool = False,
+    ) -> Input | None:
+        """Return None for what is to be downloaded. `locations` may point `key` at a folder."""
+        check_name(name)
+        check_name(within or ".")
+        pin, key = self._pin(role), key or name
+        must_be_here = must_be_here or pin.is_local or role == "checkpoint"
+        if location := self._config.locations.get(key):
+            path = Path(location).expanduser().absolute()
+            is_glob = not within and glob.has_magic(name) and path.is_dir()
+            within = PurePosixPath(name).name if is_glob else within
+            places = [(path, within) if within else (path.parent, path.name)]
+        else:  # what the user did not point at is read only if a checksum says that it is meant
+            places = list(self._places(name, pin)) if pin.sha256 and not pin.first_lines else []
+        found, complaint = self._first_match(role, places, resolve)
+        if found:
+            found.name = pin.name
+        elif location or must_be_here:
+            absence = f"{location} does not hold {name}." if location else None
+            raise UserError(complaint or absence or self._absence(role, name, key))
+        return found
+
+    def _places(self, name: str, pin: Pin) -> Iterator[Place]:
+        parts = PurePosixPath(name).parts
+        for start in range(len(parts)):
+            yield from ((folder, "/".join(parts[start:])) for folder in self._folders)
+        if sample := _samples().get(pin.sha256 or ""):
+            yield layout.SAMPLE_DATA, sample
+
+    def _first_match(
+        self, role: str, places: Sequence[Place], resolve: Resolve
+    ) -> tuple[Input | None, str | None]:
+        """Return what has the pin's checksum, or else what is wrong with the likeliest."""
+        pin, complaint = self._pin(role), None
+        # Where nothing is, the checksums that finished runs were made with may be remembered.
+        for place in sorted(places, key=lambda place: not _is_there(place)):
+            try:
+                found = resolve(self._resolver(place[0]), f"./{place[1]}")  # so, no Hub name
+            except UserError as error:
+                complaint = complaint or (str(error) if _is_there(place) else None)
+                continue
+            assert found.local
+            is_the_users_choice = role != "inputs" and (pin.first_lines or not pin.sha256)
+            if is_the_users_choice or found.local.sha256 == pin.sha256:
+                return found, None
+            complaint = complaint or self._difference(pin, found)
+        return None, complaint
+
+    def _resolver(self, folder: Path) -> InputResolver:
+        config = self._config.model_copy(update={"locations": {}})
+        return InputResolver(f"{self._study.name} in {folder}", folder, config, self._checksums)
+
+    def _absence(self, role: str, name: str, key: str | None) -> str:
+        files = list(self._pin(role).files)
+        more = f" and {len(files) - 3:,} more" if len(files) > 3 else ""
+        which = f" ({', '.join(files[:3])}{more})" if len(files) > 1 else ""
+        locate = f", or say where it is: locations: {{{key}: PATH}}" if key else ""
+        return (
+            f"{name}{which} is missing: a result set holds no models or data. Ask its maker for "
+            f"it, and put it beside {self._archive} or in the working folder{locate}."
+        )
+
+    def _difference(self, pin: Pin, found: Input) -> str:
+        assert found.local
+        local, known = found.local, self._checksums.by_path()
+        ours = {local.name_of(file): file for file in local.files}
+        mend = "Get the maker's copy: other files would give other figures."
+        if len(ours) > 1 or len(pin.files) > 1:
+            for name in sorted(pin.files.keys() - ours.keys()):
+                return f"{local.folder / name} is missing. {mend}"
+            for name, file in sorted(ours.items()) if pin.files else []:
+                if name not in pin.files:
+                    return f"{file} was not among the maker's files. Move it away."
+                if known.get(file) != pin.files[name]:
+                    return f"{file} does not have the result set's checksum. {mend}"
+        what = local.files[0] if len(ours) == 1 else local.folder
+        return f"{what} has the checksum {local.sha256}, not the result set's {pin.sha256}. {mend}"
+
+
+def _is_there(place: Place) -> bool:
+    folder, name = place
+    if (folder / name).exists() or (folder / f"{name}.bin").exists():
+        return True
+    return any(glob.iglob(name, root_dir=folder, recursive=True))  # noqa: PTH207
+
+
+@cache
+def _samples() -> dict[str, str]:
+    files = (file for file in sorted(layout.SAMPLE_DATA.iterdir()) if file.is_file())
+    return {sha256_of(file): file.name for file in files}

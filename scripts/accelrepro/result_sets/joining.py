@@ -1,0 +1,47 @@
+"""This folder's summary, with those of the result sets that the config names."""
+
+from collections.abc import Iterator
+from itertools import count
+
+from accelrepro.analysis.machines import side_by_side
+from accelrepro.analysis.reproduction import differences, judge_figures
+from accelrepro.analysis.summary import Reproduction, Summary
+from accelrepro.language import speaking
+from accelrepro.plan.schema import Plan
+from accelrepro.result_sets.reading import ResultSet, read_result_set
+from accelrepro.result_sets.replay import replay
+from accelrepro.result_sets.restoring import restore_commands
+
+
+def with_result_sets(plan: Plan, ours: Summary) -> Summary:
+    summaries = [ours] if plan.studies else []
+    for archive in plan.archives():
+        result_set = read_result_set(archive.path)
+        taken = [summary.machine for summary in summaries]
+        label = next(each for each in _labels(result_set) if each not in taken)
+        summaries.append(replay(result_set, label, plan.config.language))
+    joined = side_by_side(summaries).model_copy(update={"config": ours.config})
+    if plan.reproduced:
+        theirs = summaries[1]
+        packages = theirs.environments[0].packages if theirs.environments else {}
+        with speaking(plan.config.language):
+            joined.claims += judge_figures(ours, theirs)
+        joined.reproduction = Reproduction(
+            of=theirs.machines[0],
+            differences=differences(ours, theirs),
+            restore=restore_commands(packages, _accelerator(plan, ours)),
+        )
+    return joined
+
+
+def _accelerator(plan: Plan, ours: Summary) -> str:
+    """On a cluster the plan may say `auto`."""
+    seen = (each.hardware["accelerator"] for each in ours.environments)
+    return str(next(seen, plan.accelerator))
+
+
+def _labels(result_set: ResultSet) -> Iterator[str]:
+    """Two machines of one make have the same label, and are told apart by their files."""
+    label, file = result_set.manifest.machine, result_set.path.name.removesuffix(".tar.gz")
+    yield from (label, f"{label} ({file})")
+    yield from (f"{label} ({file} {number})" for number in count(2))

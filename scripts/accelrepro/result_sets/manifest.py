@@ -1,0 +1,64 @@
+"""manifest.json, a result set's table of contents. Every later release must read what this one
+writes, so it takes nothing from the plan's own classes. docs/result-sets.md describes it."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, BaseModel, Field, PositiveInt
+
+FORMAT_VERSION = 1
+MANIFEST = "manifest.json"
+LOG, PREDICTIONS, STEPS = "run.log", "predictions.jsonl", "metrics.jsonl"
+
+
+def _one_line(text: str) -> str:
+    if not text.strip() or not text.isprintable():
+        raise ValueError("should be one line of text")
+    return text
+
+
+Line = Annotated[str, Field(max_length=1000), AfterValidator(_one_line)]
+Sha256 = Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
+
+
+class Pin(BaseModel):
+    """What a model or data was when it was measured."""
+
+    name: Line
+    options: dict[str, Any] = {}  # how it was read
+    sha256: Sha256 | None = None  # unknown for a download that no run came to need
+    revision: Annotated[str, Field(pattern=r"^\w{1,64}$")] | None = None
+    files: dict[str, Sha256] = {}  # if it lay on disk
+    first_lines: PositiveInt | None = None  # if `sha256` is of no more than these
+    is_local: bool = False  # so its name is a path, however much it looks like the Hub's
+    is_sample: bool = False
+
+
+class ListedExperiment(BaseModel):
+    inputs: dict[str, Pin]  # by role
+    variants: dict[str, list[Line]] = Field(min_length=1)  # a folder for each repeat
+
+
+class ListedStudy(BaseModel):
+    name: Line
+    is_shipped: bool = False
+    experiments: dict[str, ListedExperiment] = Field(min_length=1)
+
+    @property
+    def file(self) -> str:
+        return f"studies/{self.name}.json"
+
+
+class Manifest(BaseModel):
+    format_version: PositiveInt
+    kit_version: Line
+    machine: Line
+    accelerator: Line
+    scale: Literal["quick", "published"]
+    repeats: PositiveInt
+    records_digest: Sha256
+    studies: list[ListedStudy] = Field(min_length=1)
+
+    def runs(self) -> list[list[str]]:
+        """Return the folders of each variant."""
+        experiments = (each for study in self.studies for each in study.experiments.values())
+        return [folders for each in experiments for folders in each.variants.values()]

@@ -1,0 +1,98 @@
+"""The result sets that a config names: checked before any run, and one of them planned again."""
+
+import shlex
+from functools import partial
+
+from accelrepro.errors import UserError
+from accelrepro.language import speaking, tr
+from accelrepro.placeholders import fill, names_in
+from accelrepro.plan.checksums import Checksums
+from accelrepro.plan.config import Config
+from accelrepro.plan.expand import Experiment
+from accelrepro.plan.inputs import Resolver
+from accelrepro.plan.runs import StudyPlanner, add_studies
+from accelrepro.plan.schema import Archive, Plan, Run
+from accelrepro.result_sets.finding import Finder
+from accelrepro.result_sets.manifest import ListedStudy
+from accelrepro.result_sets.reading import ResultSet, find_result_set, harmless, read_result_set
+from accelrepro.result_sets.replay import AsPinned, labels_in, replay
+from accelrepro.result_sets.vetting import check_config
+from accelrepro.terminal import say
+
+
+def compared(config: Config) -> list[Archive]:
+    archives = [find_result_set(name, "compare") for name in config.compare]
+    for archive in archives:
+        _opened(archive)
+    return archives
+
+
+class Rerun:
+    """Of the config, a result set chooses the scale and the repeats, and nothing else."""
+
+    def __init__(self, name: str, config: Config) -> None:
+        self._archive = find_result_set(name, "reproduce")
+        self._theirs = _opened(self._archive)
+        manifest = self._theirs.manifest
+        self.config = config.model_copy(
+            update={
+                "studies": [],
+                "scale": manifest.scale,
+                "repeats": config.repeats or manifest.repeats,
+            }
+        )
+
+    def add_to(self, plan: Plan, checksums: Checksums) -> None:
+        plan.reproduced, listed = self._archive, self._theirs.manifest.studies
+        planners = [
+            StudyPlanner(
+                plan,
+                self._theirs.studies[study.name],
+                partial(self._resolver, checksums, study),
+                labels_in(study),
+                # Or, in the maker's own folder, its runs would be taken to reproduce themselves.
+                reproduces=self._theirs.finished_at or "a result set",
+            )
+            for study in listed
+        ]
+        with speaking(self.config.language):
+            try:
+                add_studies(plan, planners)
+            except UserError as error:
+                raise UserError(harmless(f"{self._archive.path}: {error}")) from None
+            for run in plan.runs.values():
+                if run.task == "command" and not self.config.allow_commands:
+                    run.skip_reason = _lack_of_consent(run)
+        for study in plan.studies:
+            study.is_shipped = any(each.is_shipped for each in listed if each.name == study.name)
+
+    def _resolver(
+        self, checksums: Checksums, study: ListedStudy, experiment: Experiment
+    ) -> Resolver:
+        if experiment.keys.task == "command" and not self.config.allow_commands:
+            return AsPinned(study, experiment)  # it will not run, and so needs no files
+        if experiment.keys.model:  # also one that is made by another experiment
+            check_config(experiment.keys.model.config)
+        return Finder(self._archive.path, self.config, checksums, study, experiment)
+
+
+def _opened(archive: Archive) -> ResultSet:
+    result_set = read_result_set(archive.path)
+    if replay(result_set, result_set.manifest.machine).machines[0].stated_digest:
+        say(
+            f"warning: the records in {archive.path} do not have the digest that it states, so "
+            "they were changed after it was made. Its figures are taken as they now stand."
+        )
+    return result_set
+
+
+def _lack_of_consent(run: Run) -> str:
+    """Show the command as it would run: a setting may hold all that is of interest in it."""
+    arguments = run.settings["command"]
+    values = {name: f"{{{name}}}" for each in arguments for name in names_in(each)}
+    values |= {name: str(value) for name, value in run.settings.items()}
+    return tr(
+        "It is the result set's own command: {command}. Read it and its scripts, then consent "
+        "with `--config allow_commands=true`.",
+        command=harmless(shlex.join(fill(each, values) for each in arguments)),
+    )

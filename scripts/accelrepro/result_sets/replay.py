@@ -1,0 +1,158 @@
+"""A result set summarised as its maker's folder was: from what it holds, and nothing on disk."""
+
+import json
+import math
+import warnings
+from functools import partial
+from typing import Any
+
+from accelrepro.analysis.accuracy import accuracy
+from accelrepro.analysis.loading import results_of
+from accelrepro.analysis.results import Results
+from accelrepro.analysis.statistics import proportion
+from accelrepro.analysis.summarise import summarise
+from accelrepro.analysis.summary import Flag, Row, Summary
+from accelrepro.errors import UserError
+from accelrepro.language import speaking, tr
+from accelrepro.plan.config import Config
+from accelrepro.plan.expand import Experiment
+from accelrepro.plan.runs import StudyPlanner
+from accelrepro.plan.schema import Input, Plan, Run
+from accelrepro.plan.study import DATA_ROLES, DataSource, ModelSource
+from accelrepro.plan.tasks import TASKS
+from accelrepro.plan.tasks.base import Task
+from accelrepro.records import Record
+from accelrepro.result_sets.manifest import MANIFEST, PREDICTIONS, STEPS, ListedStudy, Pin
+from accelrepro.result_sets.reading import ResultSet, refusing
+
+
+class AsPinned:
+    """Resolves an experiment's inputs to what the manifest says that they were."""
+
+    def __init__(self, study: ListedStudy, experiment: Experiment) -> None:
+        self._study, self._experiment = study, experiment
+
+    def model(self, source: ModelSource) -> Input:
+        model = self._described("model")
+        model.checkpoint = self._described("checkpoint") if source.checkpoint else None
+        return model
+
+    def tokenizer_of(self, source: ModelSource) -> Input:
+        return self._described("tokenizer")
+
+    def tokenizer(self, name: str) -> Input:
+        return self._described("tokenizer")
+
+    def data(self, source: DataSource, task: Task) -> Input:
+        return self._described(self._role_of(source))
+
+    def files(self, patterns: list[str]) -> Input:
+        return self._described("inputs")
+
+    def _role_of(self, source: DataSource) -> str:
+        return next(role for role in DATA_ROLES if getattr(self._experiment.keys, role) is source)
+
+    def _pin(self, role: str) -> Pin:
+        listed = self._study.experiments.get(self._experiment.name)
+        if not listed or role not in listed.inputs:
+            raise UserError(f"{MANIFEST} does not say what its {role} was.")
+        return listed.inputs[role]
+
+    def _described(self, role: str, lacking: str | None = None) -> Input:
+        pin = self._pin(role)
+        return Input(
+            identity=pin.model_dump(include={"sha256", "revision"}),
+            lacking=lacking,
+            **pin.model_dump(include={"name", "options", "is_sample"}),
+        )
+
+
+def labels_in(study: ListedStudy) -> set[str]:
+    return {f"{name}/{each}" for name, e in study.experiments.items() for each in e.variants}
+
+
+def replay(result_set: ResultSet, label: str, language: str = "en") -> Summary:
+    """`label` is what the report is to call its machine."""
+    with refusing(str(result_set.path)), speaking(language), warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        try:
+            summary = _summarise(result_set, label, language)
+            json.dumps(summary.model_dump(), allow_nan=False)
+        except UserError:
+            raise
+        except Exception as error:  # no schema says all that the analysis expects of the samples
+            cause = f"{type(error).__name__}: {str(error).partition(chr(10))[0]}"
+            raise UserError(f"its records make no sense ({cause}). Ask for a new copy.") from None
+    return summary
+
+
+def _summarise(result_set: ResultSet, label: str, language: str) -> Summary:
+    manifest = result_set.manifest
+    config = Config.model_validate(
+        {"scale": manifest.scale, "repeats": manifest.repeats, "language": language}
+    )
+    plan = Plan(report_digest="", config=config, machine=label, accelerator=manifest.accelerator)
+    results: dict[str, Results] = {}
+    first_runs = []
+    for listed in manifest.studies:
+        written, resolver = result_set.studies[listed.name], partial(AsPinned, listed)
+        study = StudyPlanner(plan, written, resolver, labels_in(listed)).plan_study()
+        plan.studies.append(study.model_copy(update={"is_shipped": listed.is_shipped}))
+        for experiment in study.experiments:
+            for variant in experiment.variants:
+                folders = listed.experiments[experiment.name].variants[variant.name]
+                records = [result_set.records[folder] for folder in folders]
+                variant.settings = _as_measured(plan.runs[variant.runs[0]], records[0])
+                lines = partial(_lines, result_set, folders[0])
+                results[variant.runs[0]] = results_of(records, experiment.task, lines)
+                first_runs.append((folders[0], results[variant.runs[0]]))
+    summary = summarise(plan, results)
+    for row, (folder, each) in zip(summary.rows, first_runs, strict=True):
+        row.folder = folder if each.first.spec else None
+        if each.is_ok and each.predictions:
+            _hold_to_its_predictions(row, each)
+    machine = summary.machines[0]
+    machine.archive = result_set.path.name
+    if machine.records_digest != manifest.records_digest:
+        machine.stated_digest = manifest.records_digest
+    return summary
+
+
+def _hold_to_its_predictions(row: Row, results: Results) -> None:
+    """The stated accuracy stays, since it is what was published, with an interval of its own."""
+    stated, items = results.first.metrics["accuracy"], len(results.predictions)
+    counted = accuracy(results.predictions).value
+    assert stated is not None and counted is not None
+    if math.isclose(stated, counted, abs_tol=1e-6):
+        return
+    text = tr(
+        "Its predictions give an accuracy of {counted}, not the {stated} that it states.",
+        counted=f"{counted:.1%}",
+        stated=f"{stated:.1%}",
+    )
+    row.flags.append(Flag(code="inconsistent", text=text))
+    interval = proportion(round(min(max(stated, 0), 1) * items), items)
+    row.metrics["accuracy_low"] = min(stated, interval.low or 0)
+    row.metrics["accuracy_high"] = max(stated, interval.high or 0)
+
+
+def _as_measured(run: Run, record: Record) -> dict[str, Any]:
+    """Give the run its record's settings and method: a default may have changed since."""
+    kind = TASKS[run.task].settings
+    stated = record.spec.get("settings", run.settings)
+    if kind.model_config.get("extra") != "allow":  # what a later release added, at its default
+        stated = {name: value for name, value in stated.items() if name in kind.model_fields}
+    settings = kind.model_validate(stated)
+    run.identity["settings"] = settings.identity()
+    run.identity["method_version"] = record.spec.get(
+        "method_version", run.identity["method_version"]
+    )
+    return settings.in_effect()
+
+
+def _lines(result_set: ResultSet, folder: str, name: str, at_least: float) -> list[dict[str, Any]]:
+    if name not in (PREDICTIONS, STEPS):  # the others are never packed
+        return []
+    if len(lines := result_set.lines(f"{folder}/{name}")) < at_least:
+        raise UserError(f"{folder}/{name} is cut short. Ask for a whole copy.")
+    return lines

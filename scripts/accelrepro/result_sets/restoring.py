@@ -1,0 +1,62 @@
+"""The commands that put a result set's package versions into an environment, or an image."""
+
+import re
+import shlex
+from collections.abc import Mapping
+from typing import Literal
+
+from accelrepro import layout
+
+# Only these: any other name would be a stranger's choice of what to install.
+_ANYWHERE = (
+    "transformers", "tokenizers", "accelerate", "peft", "safetensors", "pillow", "jieba",
+    "sentencepiece",
+)  # fmt: skip
+_WITH_TORCH = ("torch", "numpy", "bitsandbytes", "deepspeed")  # which a vendor builds itself
+_UNRECORDED = ("protobuf", "psutil")
+_VERSION = re.compile(
+    r"(?P<release>\d+(\.\d+){0,3}((a|b|rc|\.post|\.dev)\d+){0,2})(\+(?P<build>[a-z\d.]+))?",
+    re.ASCII,
+)
+_BUILDS = {"cpu": r"cpu", "cuda": r"cu\d+", "rocm": r"rocm\d+\.\d+", "xpu": r"xpu", "mps": r"(?!)"}
+_NAME = "restored"
+
+
+def restore_commands(
+    packages: Mapping[str, str], accelerator: str
+) -> dict[Literal["environment", "image"], str]:
+    """`accelerator` is ours: torch is their release in our build, unless only a vendor has one."""
+    versions = {name: each for name in packages if (each := _VERSION.fullmatch(packages[name]))}
+    takes_torch = accelerator in _BUILDS and "torch" in versions
+    names = [*(_WITH_TORCH if takes_torch else ()), *_ANYWHERE]
+    if not (pins := [f"{name}=={versions[name]['release']}" for name in names if name in versions]):
+        return {}
+    wanted = shlex.join([*pins, *_UNRECORDED])
+    if takes_torch:
+        build = versions["torch"]["build"] or ""
+        other = "cpu" if accelerator == "cpu" else "auto"
+        backend = build if re.fullmatch(_BUILDS[accelerator], build) else other
+        wanted = f"--torch-backend {backend} {wanted}"
+        python = re.match(r"3\.\d+", packages.get("python", ""), re.ASCII)
+        create = shlex.join(["uv", "venv", *(["--python", python[0]] if python else []), _NAME])
+        environment = f"{create} && uv pip install --python {_NAME} {wanted}"
+        install = f"pip install uv && uv pip install --system {wanted}"
+    else:
+        create = f"python3 -m venv --system-site-packages {_NAME}"
+        environment = f"{create} && {_NAME}/bin/pip install {wanted}"
+        install = f"pip install {wanted}"
+    commands: dict[Literal["environment", "image"], str] = {"environment": environment}
+    if base := _base_image(accelerator):
+        allow = "ENV PIP_BREAK_SYSTEM_PACKAGES=1 UV_BREAK_SYSTEM_PACKAGES=1"
+        lines = shlex.join(
+            ["printf", r"%s\n", f"FROM {base}", "USER root", allow, f"RUN {install}"]
+        )
+        commands["image"] = f"{lines} | docker build --tag {_NAME} -"
+    return commands
+
+
+def _base_image(accelerator: str) -> str | None:
+    """Return the kit's own, never one that the result set names."""
+    recipe = layout.SHIPPED / "docker" / f"{accelerator}.Dockerfile"
+    named = re.search(r"ARG BASE_IMAGE=(\S+)", recipe.read_text()) if recipe.exists() else None
+    return named[1] if named else None

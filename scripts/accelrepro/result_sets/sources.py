@@ -1,0 +1,27 @@
+"""Where a study file, as it is written, names files and folders."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from accelrepro.plan.study import DATA_ROLES
+
+_PATHS_UNDER = {
+    "model": ("name", "checkpoint"),
+    "tokenizer": (),
+    "inputs": (),
+    **dict.fromkeys(DATA_ROLES, ("path", "file")),
+}
+
+
+def paths_in(study: dict[str, Any]) -> Iterator[tuple[Any, Any]]:
+    """Yield the mapping or list that holds each path, and its key there, at every scale."""
+    for experiment in study["experiments"].values():
+        for block in filter(None, [experiment, *(experiment.get("scales") or {}).values()]):
+            for role, keys in _PATHS_UNDER.items():
+                source = block.get(role)
+                if isinstance(source, dict):
+                    yield from ((source, key) for key in keys if isinstance(source.get(key), str))
+                elif isinstance(source, list):
+                    yield from ((source, n) for n, each in enumerate(source) if type(each) is str)
+                elif isinstance(source, str):
+                    yield block, role

@@ -1,0 +1,181 @@
+"""The `pack` job: this folder's runs as a result set that is fit to publish."""
+
+import json
+import os
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from accelrepro import __version__, layout
+from accelrepro.analysis.loading import load_results
+from accelrepro.files import read_json_lines, replacing
+from accelrepro.plan.checksums import Checksums
+from accelrepro.plan.schema import Input, Plan, PlannedExperiment, PlannedStudy, Run
+from accelrepro.records import RECORD, Record, records_digest
+from accelrepro.result_sets.manifest import (
+    FORMAT_VERSION,
+    LOG,
+    MANIFEST,
+    PREDICTIONS,
+    STEPS,
+    ListedExperiment,
+    ListedStudy,
+    Manifest,
+    Pin,
+)
+from accelrepro.result_sets.packing import pack
+from accelrepro.result_sets.reading import read_result_set
+from accelrepro.result_sets.scrubbing import Scrubber, in_every_text, portable, secrets_in
+from accelrepro.result_sets.sources import paths_in
+
+_FOLDER = "result-set"
+_END_OF_A_LOG = 256 << 10
+_ACCOUNTS = ("SLURM_JOB_ACCOUNT", "SLURM_ACCOUNT", "SBATCH_ACCOUNT", "SALLOC_ACCOUNT")
+_NAMES_THE_SITE = {"job", "node_names", "account"}
+
+
+def write_result_set(plan: Plan, path: Path) -> None:
+    results = load_results(plan)
+    records = {
+        key: record
+        for study in plan.studies
+        for experiment in study.experiments
+        for variant in experiment.variants
+        for key, record in zip(variant.runs, results[variant.runs[0]].records, strict=True)
+    }
+    scrubber = _scrubber(plan)
+    writers = [_StudyWriter(plan, study, records, scrubber) for study in plan.studies]
+    manifest = Manifest(
+        format_version=FORMAT_VERSION,
+        kit_version=__version__,
+        machine=plan.machine,
+        accelerator=plan.accelerator,
+        scale=plan.config.scale,
+        repeats=plan.config.repeat_count,
+        records_digest=records_digest(records.values()),
+        studies=[writer.listing for writer in writers],
+    )
+    files = {name: text for writer in writers for name, text in writer.files()}
+    files[MANIFEST] = _json(manifest.model_dump())
+    with replacing(path) as file:
+        pack({f"{_FOLDER}/{name}": text.encode() for name, text in files.items()}, file)
+        file.flush()
+        read_result_set(Path(file.name), shown=str(path))  # within the limits that readers keep
+
+
+def _scrubber(plan: Plan) -> Scrubber:
+    config = plan.config
+    named = [*config.locations.values(), config.python, config.image]
+    places = [Path.cwd(), Path.home(), Path(sys.prefix), layout.SHIPPED, config.cache]
+    places += [Path(each).expanduser() for each in named if each and each.startswith(("/", "~"))]
+    for run in plan.runs.values():
+        found = (source.local for source in plan.inputs_of(run) if source.local)
+        places += [run.study_folder, *(each.folder for each in found)]
+    commands = (run.settings for run in plan.runs.values() if run.task == "command")
+    written = (each for study in plan.studies for each in study.content["experiments"].values())
+    commands = (*commands, *(each for each in written if each.get("task") == "command"))
+    extra = (word.partition("=") for word in config.slurm.extra)
+    accounts = [config.slurm.account, *map(os.environ.get, _ACCOUNTS)]
+    accounts += [value for name, _, value in extra if name == "--account"]
+    secrets = (secret for each in commands for secret in secrets_in(each))
+    return Scrubber(set(places), secrets, filter(None, accounts))
+
+
+class _StudyWriter:
+    def __init__(
+        self, plan: Plan, study: PlannedStudy, records: dict[str, Record], scrubber: Scrubber
+    ) -> None:
+        self._plan, self._study, self._records, self._scrubber = plan, study, records, scrubber
+        self._checksums = Checksums().by_path()
+        self._folder = plan.runs_of(study)[0].study_folder
+        self._content = json.loads(json.dumps(study.content))  # a copy, and no part of it shared
+        self._renamed: dict[str, str] = {}
+        for holder, key in paths_in(self._content):
+            self._renamed[holder[key]] = holder[key] = portable(holder[key], self._folder)
+        self.listing = ListedStudy(
+            name=study.name,
+            is_shipped=study.is_shipped,
+            experiments={each.name: self._listed(each) for each in study.experiments},
+        )
+
+    def files(self) -> Iterator[tuple[str, str]]:
+        yield self.listing.file, _json(in_every_text(self._content, self._written))
+        variants = (variant for each in self._study.experiments for variant in each.variants)
+        for key in (key for variant in variants for key in variant.runs):
+            run = self._plan.runs[key]
+            for name, text in self._files_of(run, self._records[key]):
+                yield f"{run.folder.as_posix()}/{name}", text
+
+    def _written(self, text: str) -> str:
+        """A command's arguments follow the files that they name."""
+        text = "{python}" if text == sys.executable else self._renamed.get(text, text)
+        if self._folder.absolute() != Path("/"):
+            text = text.replace(f"{self._folder.absolute()}/", "")
+        return self._scrubber.written(text)
+
+    def _listed(self, experiment: PlannedExperiment) -> ListedExperiment:
+        keys = [key for variant in experiment.variants for key in variant.runs]
+        preparation = self._plan.preparations[self._plan.runs[keys[0]].preparation]
+        seen = next(filter(None, (self._records[key].inputs for key in keys)), {})
+        return ListedExperiment(
+            inputs={
+                role: self._pin(source, seen.get(role, {}))
+                for role, source in (experiment.inputs | preparation.inputs).items()
+                if not source.made_by
+            },
+            variants={
+                variant.name: [self._plan.runs[key].folder.as_posix() for key in variant.runs]
+                for variant in experiment.variants
+            },
+        )
+
+    def _pin(self, source: Input, seen: dict[str, Any]) -> Pin:
+        local, name = source.local, source.name.removesuffix(" (a copy on disk)")
+        known = [file for file in local.files if file in self._checksums] if local else []
+        files = {local.name_of(file): self._checksums[file] for file in known} if local else {}
+        return Pin(
+            name=", ".join(map(self._written, name.split(", "))),
+            options=in_every_text(source.options, self._written),
+            sha256=local.sha256 if local else seen.get("sha256"),
+            revision=seen.get("revision"),
+            files={portable(name, self._folder): each for name, each in sorted(files.items())},
+            first_lines=source.download.first_lines if source.download else None,
+            is_local=bool(local) and name not in self._plan.config.locations,
+            is_sample=source.is_sample,
+        )
+
+    def _files_of(self, run: Run, record: Record) -> Iterator[tuple[str, str]]:
+        """Leave out generations, whose prompts are data, and all that a command wrote."""
+        yield RECORD, _json(self._scrubbed(record))
+        if run.skip_reason:
+            return
+        if (log := run.folder / LOG).exists():
+            yield LOG, self._scrubber.printed(_end_of(log))
+        for name in (PREDICTIONS, STEPS) if record.status == "ok" and run.task != "command" else ():
+            if (run.folder / name).exists():
+                lines = in_every_text(read_json_lines(run.folder / name), self._scrubber.written)
+                yield name, "".join(json.dumps(each, ensure_ascii=False) + "\n" for each in lines)
+
+    def _scrubbed(self, record: Record) -> dict[str, Any]:
+        fields = record.model_dump()
+        for name in ("reason", "observed", "data", "inputs", "container"):
+            fields[name] = in_every_text(fields[name], self._scrubber.printed)
+        fields["spec"] = in_every_text(record.spec, self._written)
+        if chosen_by := record.samples.get("text_chosen_by"):  # the only settings among samples
+            fields["samples"]["text_chosen_by"] = in_every_text(chosen_by, self._written)
+        if record.slurm:
+            fields["slurm"] = {k: v for k, v in record.slurm.items() if k not in _NAMES_THE_SITE}
+        return fields
+
+
+def _end_of(log: Path) -> str:
+    with log.open("rb") as file:
+        if skipped := file.seek(max(log.stat().st_size - _END_OF_A_LOG, 0)):
+            skipped += len(file.readline())  # half a line may hold half a secret
+        text = file.read().decode(errors="replace")
+    return f"[{skipped:,} bytes left out]\n{text}" if skipped else text
+
+
+def _json(value: Any) -> str:
+    return json.dumps(value, indent=1, ensure_ascii=False, allow_nan=False) + "\n"
