@@ -15,6 +15,7 @@ from accelrepro.analysis.statistics import (
     ratio_of_sums,
 )
 from accelrepro.analysis.verdict import Change, Judge
+from accelrepro.language import tr
 from accelrepro.plan.study import Tolerance
 
 
@@ -37,7 +38,7 @@ def _loss_changes(baseline: Results, variant: Results, tolerance: Tolerance) -> 
     if (differences := _loss_differences(baseline, variant)) is None:
         return []
     rise = ratio_of_sums(differences, baseline.first.samples["loss_sums"])
-    return [Change("held-out loss", rise, tolerance.loss, _percent)]
+    return [Change(tr("held-out loss"), rise, tolerance.loss, _percent)]
 
 
 def _loss_did_not_fall(baseline: Results, tolerance: Tolerance) -> str | None:
@@ -45,7 +46,7 @@ def _loss_did_not_fall(baseline: Results, tolerance: Tolerance) -> str | None:
     falls = np.subtract(samples["initial_loss_sums"], samples["loss_sums"])
     if (ratio_of_sums(falls, samples["loss_sums"]).low or 0) > tolerance.loss:
         return None
-    return "the baseline's held-out loss did not clearly fall by more than the tolerance"
+    return tr("the baseline's held-out loss did not clearly fall by more than the tolerance")
 
 
 def _perplexity_changes(baseline: Results, variant: Results, tolerance: Tolerance) -> list[Change]:
@@ -53,7 +54,7 @@ def _perplexity_changes(baseline: Results, variant: Results, tolerance: Toleranc
         return []
     factor = ratio_of_sums(differences, baseline.first.samples["target_counts"]).exp()
     rise = Estimate(**{key: each - 1 for key, each in factor.model_dump(exclude_none=True).items()})
-    return [Change("perplexity", rise, tolerance.perplexity, _percent)]
+    return [Change(tr("perplexity"), rise, tolerance.perplexity, _percent)]
 
 
 def _predicts_nothing(baseline: Results, tolerance: Tolerance) -> str | None:
@@ -61,13 +62,15 @@ def _predicts_nothing(baseline: Results, tolerance: Tolerance) -> str | None:
     loss = ratio_of_sums(samples["loss_sums"], samples["target_counts"])
     if (loss.high or math.inf) + math.log1p(tolerance.perplexity) < samples["uniform_loss"]:
         return None
-    return "the baseline predicts no better than a uniform guess"
+    return tr("the baseline predicts no better than a uniform guess")
 
 
 def _writes_other_text(baseline: Results, variant: Results) -> str | None:
     before, after = (each.first.samples["text_chosen_by"] for each in (baseline, variant))
     differing = next((name for name in before if before[name] != after[name]), None)
-    return differing and f"a fixed text cannot show what a change of {differing} does to the output"
+    return differing and tr(
+        "a fixed text cannot show what a change of {setting} does to the output", setting=differing
+    )
 
 
 def _accuracy_changes(baseline: Results, variant: Results, tolerance: Tolerance) -> list[Change]:
@@ -76,7 +79,12 @@ def _accuracy_changes(baseline: Results, variant: Results, tolerance: Tolerance)
     change = paired_proportions(moves.count(1), moves.count(-1), len(moves))
     return [
         Change(
-            "accuracy", change, tolerance.accuracy, _hundredths, " points", higher_is_better=True
+            tr("accuracy"),
+            change,
+            tolerance.accuracy,
+            _hundredths,
+            tr(" points"),
+            higher_is_better=True,
         )
     ]
 
@@ -88,22 +96,22 @@ def _choice_changes(baseline: Results, variant: Results, tolerance: Tolerance) -
     if baseline.first.data["sha256"] == variant.first.data["sha256"]:
         shifts = [np.abs(np.subtract(a["logprobs"], b["logprobs"])).mean() for a, b in pairs]
         shift = ratio_of_sums(shifts, np.ones(len(shifts)))
-        name = "shift in log-probabilities"
+        name = tr("shift in log-probabilities")
         changes.append(Change(name, shift, tolerance.logprob_shift, lambda n: f"{max(n, 0):.2f}"))
     return changes
 
 
 def _only_guesses(baseline: Results, _: Tolerance) -> str | None:
     if not accuracy.beats_chance(baseline.predictions):
-        return "the baseline is no better than chance"
+        return tr("the baseline is no better than chance")
     if accuracy.constant_answer(baseline.predictions):
-        return "the baseline nearly always gives one answer"
+        return tr("the baseline nearly always gives one answer")
     return None
 
 
 def _only_remembers(baseline: Results, tolerance: Tolerance) -> str | None:
     if baseline.first.samples["held_out_in_training"] > len(baseline.predictions) / 2:
-        return "the baseline was tested on its own training images"
+        return tr("the baseline was tested on its own training images")
     return _only_guesses(baseline, tolerance)
 
 
@@ -121,7 +129,7 @@ def _reported_changes(baseline: Results, variant: Results, tolerance: Tolerance)
     higher_is_better = baseline.first.samples["higher_is_better"]
     return [
         Change(
-            "the reported figure",
+            tr("the reported figure"),
             change,
             tolerance.reported,
             _percent,
@@ -137,16 +145,16 @@ def _did_not_improve(baseline: Results, _: Tolerance) -> str | None:
     first, last = samples["reported"][0], samples["reported"][-1]
     improved = last > first if samples["higher_is_better"] else last < first
     if samples["higher_is_better"] and last == 0:
-        return "the baseline's figure is zero"
+        return tr("the baseline's figure is zero")
     if improved or len(samples["reported"]) == 1:
         return None
-    return "the baseline's figure ended no better than it began"
+    return tr("the baseline's figure ended no better than it began")
 
 
 def _conversion_changes(_: Results, variant: Results, __: Tolerance) -> list[Change]:
     """Exact weights keep their quality. What rounded ones keep, only using them can show."""
     error = Estimate(value=variant.first.metrics["max_abs_error"])
-    name = "largest error in a weight"
+    name = tr("largest error in a weight")
     return [Change(name, error, 0, lambda n: f"{n:.2g}", needs_interval=bool(error.value))]
 
 

@@ -31,7 +31,9 @@ def flags_of(case: Case) -> list[Flag]:
 
 
 def on_same_hardware(*results: Results) -> bool:
-    records = (record for each in results for record in each.records)
+    records = [record for each in results for record in each.records]
+    if any(record.observed.get("earlier_devices") for record in records):
+        return False
     return len({what_sets_speed(record.hardware) for record in records}) == 1
 
 

@@ -112,6 +112,7 @@ class Claim(BaseModel):
     figures: list[float] = []  # all that the source gives for it; `published` is one of them
     measured: float | None = None
     tolerance: float | None = None  # as a distance from `published`
+    chance: float | None = None  # what guessing scores, if the study says
     same_direction: bool | None = None  # of a ratio or an ordering
     verdict: Literal["reproduced", "differs", "not_comparable", "not_run"]
     reason: str

@@ -6,6 +6,7 @@ from typing import Literal
 
 from accelrepro.analysis.results import Results
 from accelrepro.analysis.statistics import Estimate
+from accelrepro.language import clauses, tr
 from accelrepro.plan.study import Tolerance
 
 Verdict = Literal["baseline", "held", "degraded", "inconclusive"]
@@ -38,11 +39,17 @@ class Change:
     def __str__(self) -> str:
         value, low, high = self.estimate.value, self.estimate.low, self.estimate.high
         assert value is not None
-        interval = "no interval"
+        interval = tr("no interval")
         if low is not None and high is not None:
-            interval = f"{self.show(low)} to {self.show(high)}"
+            interval = tr("{low} to {high}", low=self.show(low), high=self.show(high))
         limit = self.show(-self.allowed if self.higher_is_better else self.allowed)
-        return f"{self.name} {self.show(value)}{self.unit} ({interval}; limit {limit})"
+        return tr(
+            "{name} {change} ({interval}; limit {limit})",
+            name=self.name,
+            change=self.show(value) + self.unit,
+            interval=interval,
+            limit=limit,
+        )
 
 
 @dataclass(frozen=True)
@@ -61,16 +68,18 @@ class Judge:
         same_data = _data_checksum(baseline) == _data_checksum(variant)
         changes = self.changes(baseline, variant, tolerance) if same_data else []
         if not changes:
-            return "inconclusive", "It was scored on other items than the baseline."
-        evidence = "; ".join(map(str, changes))
-        evidence = f"{evidence[0].upper()}{evidence[1:]}."
+            return "inconclusive", tr("It was scored on other items than the baseline.")
+        evidence = clauses(map(str, changes))
+        evidence = tr("{sentence}.", sentence=evidence[0].upper() + evidence[1:])
         verdicts = {change.verdict for change in changes}
         if "degraded" in verdicts:
             return "degraded", evidence
         if reason := self.nothing_to_lose(baseline, tolerance):
-            return "inconclusive", f"{evidence} But {reason}, so that proves little."
+            return "inconclusive", tr(
+                "{evidence} But {reason}, so that proves little.", evidence=evidence, reason=reason
+            )
         if reason := self.blind_to(baseline, variant):
-            return "inconclusive", f"{evidence} But {reason}."
+            return "inconclusive", tr("{evidence} But {reason}.", evidence=evidence, reason=reason)
         return "held" if verdicts == {"held"} else "inconclusive", evidence
 
 

@@ -1,5 +1,6 @@
 """The parts of a report, free of any markup: both templates draw the same list of them."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, field
 
 
@@ -17,19 +18,26 @@ Text = list[str]  # a run of plain strings, names and strong words
 @dataclass
 class Title:
     text: str
+    authors: str
     subtitle: str
 
 
 @dataclass
 class Heading:
-    level: int
+    level: int  # 1 and 2 are in the contents, unless they are on the first page
     text: str
+
+
+@dataclass
+class Contents:
+    title: str
 
 
 @dataclass
 class Paragraph:
     text: Text
     leads_on: bool = False  # stays on the page of what follows
+    is_small: bool = False
 
 
 @dataclass
@@ -39,23 +47,37 @@ class Bullets:
 
 
 @dataclass
+class Notes:
+    items: list[Text]  # the table above refers to them as [1], [2] and so on
+
+
+@dataclass
 class Cell:
-    text: str
-    detail: str = ""  # in smaller type
+    text: str | Text
+    detail: str | Text = ""  # in smaller type
     tone: str = ""  # a verdict or status, for its colour
+    alert: str = ""  # last, and in a colour of warning
 
 
 @dataclass
 class Table:
+    """A short row's last cell takes the columns that are left; a row of one cell is a subhead."""
+
     header: list[str]  # none for a table of names and values
     rows: list[list[Cell]]
-    numeric: range = range(0)  # the columns that are aligned right
+    numeric: Collection[int] = ()  # the columns that are aligned right
     widths: dict[int, float] = field(default_factory=dict)  # column → share of the spare width
-    highlighted: int | None = None
+    highlighted: Collection[int] = ()
+    is_dense: bool = False  # details follow on the same line
 
     @classmethod
     def of_facts(cls, facts: dict[str, Cell]) -> "Table":
         return cls([], [[Cell(Strong(name)), cell] for name, cell in facts.items()], widths={1: 1})
+
+
+@dataclass
+class Tally:
+    counts: list[Cell]  # a number, and in its detail what it counts
 
 
 @dataclass
@@ -69,4 +91,23 @@ class Command:
     text: str
 
 
-Block = Title | Heading | Paragraph | Bullets | Table | Figure | Command
+@dataclass
+class FirstPage:
+    """Set in smaller type, if that keeps it to one page."""
+
+    blocks: list["Block"]
+
+
+Block = (
+    FirstPage
+    | Title
+    | Heading
+    | Contents
+    | Paragraph
+    | Bullets
+    | Notes
+    | Table
+    | Tally
+    | Figure
+    | Command
+)

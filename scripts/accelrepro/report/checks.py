@@ -4,10 +4,15 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from accelrepro.analysis.summary import Row
+from accelrepro.language import clauses, phrases, term, tr, translated
 from accelrepro.plan.tasks.check import CHECKS
 from accelrepro.report import wording
-from accelrepro.report.blocks import Block, Bullets, Cell, Name, Strong, Table, Text
-from accelrepro.report.findings import names
+from accelrepro.report.blocks import Block, Cell, Name, Paragraph, Strong, Table, Text
+from accelrepro.report.groups import Group
+from accelrepro.report.prose import names, passage, rich, stopped
+from accelrepro.report.wording import error
+
+__all__ = ["error", "findings", "rates", "section", "verdict"]
 
 _NOT_WRONG = ("ok", "unsupported", "skipped")
 _TRAINING = {"forward", "backward", "optimizer", "loss_curve"}
@@ -16,58 +21,66 @@ _TRAINING = {"forward", "backward", "optimizer", "loss_curve"}
 def findings(rows: list[Row]) -> Text:
     passed = [row for row in rows if row.status == "ok"]
     wrong = [row for row in rows if row.status not in _NOT_WRONG]
-    lacking = [row for row in rows if row.status in _NOT_WRONG and row.status != "ok"]
-    text: Text = [
-        Strong(_verdict(passed, wrong)),
-        f" It passed {len(passed)} of {len(rows)} checks",
-    ]
+    lacking = [row.variant for row in rows if row.status in _NOT_WRONG and row.status != "ok"]
+    counts = {"count": len(passed), "total": len(rows)}
+    said = [rich("It passed {count} of {total} checks.", **counts)]
     if wrong:
-        text += [", and failed ", *names(wrong, len(wrong)), ". In ", Name(wrong[0].variant)]
-        text.append(f": {(wrong[0].reason or '').rstrip('.')}")
-    text.append(".")
+        failed, first = names([row.variant for row in wrong], len(wrong)), wrong[0]
+        said = [
+            rich(
+                "It passed {count} of {total} checks, and failed {checks}.", checks=failed, **counts
+            ),
+            rich(
+                "In {check}: {reason}",
+                check=Name(first.variant),
+                reason=stopped(first.reason or ""),
+            ),
+        ]
     if lacking:
-        text += [" Not supported here, and so not checked: ", *names(lacking, len(lacking)), "."]
-    if measured := list(filter(None, map(_rates, passed))):
-        text.append(f" Measured: {'; '.join(measured)}.")
-    return text
+        unchecked = names(lacking, len(lacking))
+        said.append(rich("Not supported here, and so not checked: {checks}.", checks=unchecked))
+    if measured := clauses(map(_rates, passed)):
+        said.append(rich("Measured: {rates}.", rates=measured))
+    return passage([Strong("".join(verdict(rows).text))], *said)
 
 
-def _verdict(passed: list[Row], wrong: list[Row]) -> str:
+def verdict(rows: list[Row]) -> Cell:
+    wrong = [row for row in rows if row.status not in _NOT_WRONG]
     if any(CHECKS[row.settings["check"]].is_basic for row in wrong):
-        return "This device is not to be trusted."
+        return Cell(tr("This device is not to be trusted."), tone="failed")
     if wrong:
-        return "This device is not to be trusted with every setting."
-    if {row.settings["check"] for row in passed} >= _TRAINING:
-        return "This device can be trusted, as far as these checks go."
-    return "Nothing failed, but too little was checked to trust this device."
+        return Cell(tr("This device is not to be trusted with every setting."), tone="failed")
+    if {row.settings["check"] for row in rows if row.status == "ok"} >= _TRAINING:
+        return Cell(tr("This device can be trusted, as far as these checks go."), tone="held")
+    too_little = tr("Nothing failed, but too little was checked to trust this device.")
+    return Cell(too_little, tone="inconclusive")
 
 
-def section(rows: list[Row]) -> Iterator[Block]:
-    yield Table(
-        header=["Check", "Outcome", "Error", "Allowed", "Measured, or what to do"],
-        rows=[_line(row) for row in rows],
-        numeric=range(2, 4),
-        widths={0: 1, 4: 1.5},
-    )
-    note = (
+def section(group: Group) -> Iterator[Block]:
+    lines = []
+    for machine in (each.machine for each in group.experiments):
+        lines += [[Cell(machine)]] * group.names_machines
+        lines += map(_line, group.rows_on(machine))
+    header = [tr("Check"), tr("Outcome"), tr("Error"), tr("Allowed"), tr("Measured, or what to do")]
+    yield Table(header, lines, numeric=range(2, 4), widths={0: 1, 4: 1.5})
+    note = tr(
         "An error is the largest difference from the reference in any tensor, as a share of that "
         "tensor's largest value; the one nearest to its limit is shown. The reference is the CPU "
         "in fp32, or in fp64 where the CPU is itself the device. For the check of where the work "
         "is done, it is the host's share of it. “Unsupported” is no fault."
     )
-    yield Bullets([[note]], is_small=True)
+    yield Paragraph([note], is_small=True)
 
 
 def _line(row: Row) -> list[Cell]:
     check, tones = CHECKS[row.settings["check"]], {"ok": "held"}
-    remark = Cell(_rates(row), f"The error is in {row.observed.get('error_in')}.")
-    if row.status in _NOT_WRONG and row.reason:
-        remark = Cell("", row.reason)
-    elif row.reason:
-        remark = Cell(check.remedy.format(**row.settings), row.reason)
+    covers, remedy = (translated(text).format(**row.settings) for text in check[:2])
+    remark = Cell(_rates(row), tr("The error is in {place}.", place=row.observed.get("error_in")))
+    if row.reason:
+        remark = Cell("" if row.status in _NOT_WRONG else remedy, row.reason)
     return [
-        Cell(Name(row.variant), check.covers.format(**row.settings)),
-        Cell(wording.words(row.status), tone=tones.get(row.status, row.status)),
+        Cell(Name(row.variant), covers),
+        Cell(term(row.status), tone=tones.get(row.status, row.status)),
         *(Cell(error(row.observed.get(name))) for name in ("error", "tolerance")),
         remark,
     ]
@@ -78,10 +91,12 @@ def _rates(row: Row) -> str:
 
 
 def rates(metrics: Mapping[str, Any], precision: str) -> str:
-    units = {"gflop_per_s": f"GFLOP/s in {precision}", "gb_per_s": "GB/s of reading"}
-    known = (name for name in units if metrics.get(name))
-    return ", ".join(f"{wording.number(metrics[name])} {units[name]}" for name in known)
-
-
-def error(size: float | None) -> str:
-    return wording.UNKNOWN if size is None else f"{size:.2g}"
+    compute, memory = (
+        metrics.get(name) and wording.number(metrics[name]) for name in ("gflop_per_s", "gb_per_s")
+    )
+    return phrases(
+        [
+            compute and tr("{rate} GFLOP/s in {precision}", rate=compute, precision=precision),
+            memory and tr("{rate} GB/s of reading", rate=memory),
+        ]
+    )

@@ -1,99 +1,140 @@
-"""What an experiment found, in plain sentences made from its numbers."""
+"""What an experiment found on one machine, in plain sentences made from its numbers."""
 
 from accelrepro.analysis.summarise import is_faster
 from accelrepro.analysis.summary import Experiment, Row
-from accelrepro.report import wording
+from accelrepro.language import clauses, tr
+from accelrepro.report import checks, wording
 from accelrepro.report.blocks import Name, Text
+from accelrepro.report.groups import Group
 from accelrepro.report.outcomes import OUTCOMES
+from accelrepro.report.prose import lead_in, names, passage, rich
+
+
+def headed_findings(group: Group) -> Text:
+    """Tell the first machine's in full, and of the others what is new."""
+    first = group.first
+    if first.task == "check":
+        told = [(each, checks.findings(group.rows_on(each.machine))) for each in group.experiments]
+    else:
+        told = [(first, findings(first, group.rows_on(first.machine)))]
+        told += [(each, _briefly(each, group)) for each in group.experiments if each is not first]
+    if not group.names_machines:
+        return passage(lead_in(group.title), told[0][1])
+    placed = (rich("On {machine}: {text}", machine=Name(e.machine), text=text) for e, text in told)
+    return passage(lead_in(group.title), *placed)
 
 
 def findings(experiment: Experiment, rows: list[Row]) -> Text:
     by_name = {row.variant: row for row in rows}
     if experiment.baseline is None:
-        return [f"No variant could be measured. {rows[0].reason}"]
+        return rich("No variant could be measured. {reason}", reason=rows[0].reason)
     baseline = by_name[experiment.baseline]
     others = [row for row in rows if row.status == "ok" and row is not baseline]
     best = by_name.get(experiment.recommended or "", baseline)
-    sentences = [
+    return passage(
         _stand_in(rows[0], baseline),
         _speed(experiment, baseline, best, others),
         OUTCOMES[experiment.task](baseline, best, others),
         _caveat(best, baseline),
         _passed_over(experiment, best, others),
         _not_measured(rows),
-    ]
-    return [part for sentence in sentences if sentence for part in (*sentence, " ")][:-1]
+    )
+
+
+def _briefly(experiment: Experiment, group: Group) -> Text:
+    rows, baseline = group.rows_on(experiment.machine), group.baseline_on(experiment.machine)
+    if not baseline:
+        return findings(experiment, rows)
+    time, across = wording.seconds(baseline.metrics["time_s"]), baseline.across_machines
+    text = rich("The baseline took {time}.", time=time)
+    if across.value is not None:
+        text = rich(
+            "The baseline took {time}, at {factor} the speed of {machine}.",
+            time=time,
+            factor=wording.times(across.value),
+            machine=Name(_first_to_run(group, baseline.variant)),
+        )
+    best = next((row for row in rows if row.variant == experiment.recommended), baseline)
+    if best is not baseline:
+        use = rich("Use {variant}: it is {fast}.", variant=Name(best.variant), fast=_as_fast(best))
+        text = passage(text, use)
+    return passage(_stand_in(rows[0], baseline), text, _degraded(rows), _not_measured(rows))
+
+
+def _first_to_run(group: Group, variant: str) -> str:
+    return next(row.machine for row in group.measured if row.variant == variant)
 
 
 def _stand_in(declared: Row, baseline: Row) -> Text:
     if declared is baseline:
         return []
-    return ["The baseline has no result, so ", Name(baseline.variant), " stands in for it."]
+    return rich(
+        "The baseline has no result, so {variant} stands in for it.", variant=Name(baseline.variant)
+    )
 
 
 def _as_fast(row: Row) -> str:
-    interval = wording.times_range(row.speedup.low, row.speedup.high)
-    return f"{wording.times(row.speedup.value)} as fast ({interval or 'indicative'})"
+    interval = wording.times_range(row.speedup.low, row.speedup.high) or tr("indicative")
+    factor = wording.times(row.speedup.value)
+    return tr("{factor} as fast ({interval})", factor=factor, interval=interval)
 
 
 def _speed(experiment: Experiment, baseline: Row, best: Row, others: list[Row]) -> Text:
-    baseline_time = wording.seconds(baseline.metrics["time_s"])
+    time, doubt = wording.seconds(baseline.metrics["time_s"]), experiment.nothing_to_lose
     if best is not baseline:
-        time = wording.seconds(best.metrics["time_s"])
-        return [
-            "Use ",
-            Name(best.variant),
-            f": it is {_as_fast(best)} and its quality held. It took {time} against the "
-            f"baseline's {baseline_time}.",
-        ]
+        return rich(
+            "Use {variant}: it is {fast} and its quality held. It took {time} against the "
+            "baseline's {baseline_time}.",
+            variant=Name(best.variant),
+            fast=_as_fast(best),
+            time=wording.seconds(best.metrics["time_s"]),
+            baseline_time=time,
+        )
     if not others:
-        doubt = f" Mind that {experiment.nothing_to_lose}." if experiment.nothing_to_lose else ""
-        return [f"The baseline took {baseline_time}.{doubt}"]
-    if experiment.nothing_to_lose:
-        return [f"No variant can be recommended, because {experiment.nothing_to_lose}."]
-    return [
-        f"Keep the baseline, at {baseline_time}: no variant was both clearly faster and shown to "
-        "hold its quality."
-    ]
+        took = rich("The baseline took {time}.", time=time)
+        return passage(took, rich("Mind that {doubt}.", doubt=doubt) if doubt else [])
+    if doubt:
+        return rich("No variant can be recommended, because {doubt}.", doubt=doubt)
+    return rich(
+        "Keep the baseline, at {time}: no variant was both clearly faster and shown to hold its "
+        "quality.",
+        time=time,
+    )
 
 
 def _caveat(best: Row, baseline: Row) -> Text:
     objections = [
-        flag.text for flag in best.flags if flag.code in ("unequal_work", "drift", "noisy")
+        flag.text[0].lower() + flag.text[1:].rstrip(".。")
+        for flag in best.flags
+        if flag.code in ("unequal_work", "drift", "noisy")
     ]
     if best is baseline or not objections:
         return []
-    return ["Mind ", Name(best.variant), f": {objections[0][0].lower()}{objections[0][1:]}"]
+    return rich("Mind {variant}: {what}.", variant=Name(best.variant), what=clauses(objections))
 
 
 def _passed_over(experiment: Experiment, best: Row, others: list[Row]) -> Text:
     """Tell of the fastest variant if it is not the recommended one, and of any that did harm."""
-    text: Text = []
     fastest = max(others, key=lambda row: row.speedup.value or 0, default=best)
-    if fastest is not best and is_faster(fastest.speedup):
-        but = (
-            "its quality degraded"
-            if fastest.quality == "degraded"
-            else "it was not shown to hold quality"
+    if fastest is best or not is_faster(fastest.speedup):
+        return _degraded(others)
+    facts = {"variant": Name(fastest.variant), "fast": _as_fast(fastest)}
+    if fastest.quality == "degraded":
+        text = rich("The fastest, {variant}, is {fast}, but its quality degraded.", **facts)
+    elif experiment.nothing_to_lose:
+        text = rich("The fastest, {variant}, is {fast}.", **facts)
+    else:
+        text = rich(
+            "The fastest, {variant}, is {fast}, but it was not shown to hold quality.", **facts
         )
-        ending = (
-            "." if experiment.nothing_to_lose and fastest.quality != "degraded" else f", but {but}."
-        )
-        text += ["The fastest, ", Name(fastest.variant), f", is {_as_fast(fastest)}{ending}"]
-        others = [row for row in others if row is not fastest]
-    if degraded := [row for row in others if row.quality == "degraded"]:
-        text += [" " * bool(text) + "Quality degraded in ", *names(degraded), "."]
-    return text
+    return passage(text, _degraded([row for row in others if row is not fastest]))
+
+
+def _degraded(rows: list[Row]) -> Text:
+    degraded = [row.variant for row in rows if row.quality == "degraded"]
+    return rich("Quality degraded in {variants}.", variants=names(degraded)) if degraded else []
 
 
 def _not_measured(rows: list[Row]) -> Text:
-    missing = [row for row in rows if row.status != "ok"]
-    return ["There is no result for ", *names(missing), "."] if missing else []
-
-
-def names(rows: list[Row], at_most: int = 6) -> Text:
-    shown: Text = [Name(row.variant) for row in rows[:at_most]]
-    if len(rows) > at_most:
-        shown.append(f"{len(rows) - at_most:,} more")
-    joints = [*[", "] * (len(shown) - 2), " and "][: len(shown) - 1]
-    return [part for pair in zip(shown, [*joints, ""], strict=True) for part in pair if part]
+    missing = [row.variant for row in rows if row.status != "ok"]
+    return rich("There is no result for {variants}.", variants=names(missing)) if missing else []

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from accelrepro.report.blocks import Name, Strong
 
-_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f]")
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ufffe\uffff]")
 # An underscore within a word is no emphasis, and escaping it would only spoil the plain file.
 _MARKDOWN_INLINE = re.compile(r"[\\`*\[\]<>|~$&#]|(?<![^\W_])_|_(?![^\W_])")
 _MARKDOWN_LIST_MARK = re.compile(r"^(\d*)([-+=.)])(?=[\s=-]|$)")
@@ -13,12 +13,17 @@ _MARKDOWN_LIST_MARK = re.compile(r"^(\d*)([-+=.)])(?=[\s=-]|$)")
 
 def markdown(text: str | Iterable[str], in_table: bool = False) -> str:
     parts = [text] if isinstance(text, str) else text
-    joined = "".join(_markdown_part(part, in_table) for part in parts).strip()
+    joined, is_open = "", False
+    for part in filter(None, parts):
+        # Bold that ends in punctuation closes only before a space, which Chinese does not set.
+        joined += " " * (is_open and not part[0].isspace()) + _markdown_part(part, in_table)
+        is_open = isinstance(part, Strong) and not part[-1].isalnum()
+    joined = joined.strip()
     return joined if in_table else _MARKDOWN_LIST_MARK.sub(r"\1\\\2", joined)
 
 
 def _markdown_part(part: str, in_table: bool) -> str:
-    flat = _one_line(part)
+    flat = one_line(part)
     if isinstance(part, Name):
         fence = _fence(flat, 1)
         padding = " " if "`" in flat else ""
@@ -37,7 +42,7 @@ def typst(text: str | Iterable[str]) -> str:
     """Return Typst content in which the text stands only inside string literals."""
     parts = [text] if isinstance(text, str) else text
     functions = {Name: "name", Strong: "strong"}
-    calls = (f"#{functions.get(type(part), '')}({typst_string(_one_line(part))})" for part in parts)
+    calls = (f"#{functions.get(type(part), '')}({typst_string(one_line(part))})" for part in parts)
     return f"[{''.join(calls)}]"
 
 
@@ -52,7 +57,7 @@ def spreadsheet(value: object) -> object:
     return f"'{value}" if is_formula else value
 
 
-def _one_line(text: str) -> str:
+def one_line(text: str) -> str:
     return re.sub(r"[ \t]*\n[ \t\n]*|\t", " ", _CONTROL.sub("", text))
 
 

@@ -3,43 +3,53 @@
 from collections.abc import Callable
 
 from accelrepro.analysis.summary import Row
+from accelrepro.language import tr
 from accelrepro.report import wording
 from accelrepro.report.blocks import Name, Text
+from accelrepro.report.prose import passage, rich
 
 # Each takes the baseline, the recommended variant (or the baseline again), and the others that ran.
 Outcome = Callable[[Row, Row, list[Row]], Text]
 
 
 def _moved(row: Row, metric: str, form: str) -> str:
-    start, end = (row.metrics[name] or 0.0 for name in (f"initial_{metric}", metric))
-    if f"{start:{form}}" == f"{end:{form}}":
-        return f"stayed at {end:{form}}"
-    return f"{'fell' if end < start else 'rose'} from {start:{form}} to {end:{form}}"
+    before, after = (row.metrics[name] or 0.0 for name in (f"initial_{metric}", metric))
+    start, end = format(before, form), format(after, form)
+    if start == end:
+        return tr("stayed at {end}", end=end)
+    if after < before:
+        return tr("fell from {start} to {end}", start=start, end=end)
+    return tr("rose from {start} to {end}", start=start, end=end)
 
 
 def _training(baseline: Row, best: Row, _: list[Row]) -> Text:
-    moved = f"The baseline's held-out loss {_moved(baseline, 'eval_loss', '.2f')}"
-    if (last_test := baseline.metrics.get("test_loss")) is not None:
-        moved += f", and is {last_test:.2f} on the test share"
-    if best is baseline:
-        return [f"{moved}."]
-    return [f"{moved}; ", Name(best.variant), f" reached {best.metrics['eval_loss']:.2f}."]
+    moved = _moved(baseline, "eval_loss", ".2f")
+    said = [rich("The baseline's held-out loss {moved}.", moved=moved)]
+    if (loss := baseline.metrics.get("test_loss")) is not None:
+        said.append(rich("On the test share it is {loss:.2f}.", loss=loss))
+    if best is not baseline:
+        variant, loss = Name(best.variant), best.metrics["eval_loss"]
+        said.append(rich("With {variant} it reached {loss:.2f}.", variant=variant, loss=loss))
+    return passage(*said)
 
 
 def _evaluate(baseline: Row, *_: object) -> Text:
     metrics = baseline.metrics
-    interval = wording.percent_range(metrics["accuracy_low"], metrics["accuracy_high"])
-    unanswered = metrics.get("unanswered")
-    return [
-        f"The baseline got {metrics['accuracy']:.0%} of {metrics['items']:,} questions right "
-        f"({interval}), where guessing gives {metrics['chance']:.0%}"
-        + (f"; no answer was found in {unanswered:,} of its outputs." if unanswered else ".")
-    ]
+    score = rich(
+        "The baseline got {accuracy:.0%} of {items:,} questions right ({interval}), where "
+        "guessing gives {chance:.0%}.",
+        interval=wording.percent_range(metrics["accuracy_low"], metrics["accuracy_high"]),
+        **metrics,
+    )
+    if not (count := metrics.get("unanswered")):
+        return score
+    return passage(score, rich("No answer was found in {count:,} of its outputs.", count=count))
 
 
 def _perplexity(baseline: Row, *_: object) -> Text:
-    perplexity, tokens = baseline.metrics["perplexity"], baseline.metrics["tokens"]
-    return [f"The baseline's perplexity is {perplexity:,.2f} over {tokens:,} tokens."]
+    return rich(
+        "The baseline's perplexity is {perplexity:,.2f} over {tokens:,} tokens.", **baseline.metrics
+    )
 
 
 def _generate(baseline: Row, *_: object) -> Text:
@@ -47,57 +57,71 @@ def _generate(baseline: Row, *_: object) -> Text:
         wording.number(baseline.metrics[name])
         for name in ("ttft_ms", "decode_tokens_per_s", "tokens_per_s_with_prompt", "tokens_per_s")
     )
-    then = f"it then decoded {decode} tokens a second"
+    start = rich(
+        "The baseline's first token took {first} ms, and it then decoded {rate} tokens a second.",
+        first=first,
+        rate=decode,
+    )
     if baseline.metrics["decode_tokens_per_s"] is None:
-        then = "it wrote no second one"
-    return [
-        f"The baseline's first token took {first} ms, and {then}. Over the whole call that is "
-        f"{whole} a second, or {inflated} if the prompt is counted too."
-    ]
+        start = rich("The baseline's only token took {first} ms.", first=first)
+    overall = rich(
+        "Over the whole call that is {whole} a second, or {inflated} if the prompt is counted too.",
+        whole=whole,
+        inflated=inflated,
+    )
+    return passage(start, overall)
 
 
 def _classify(baseline: Row, _: Row, others: list[Row]) -> Text:
     metrics = baseline.metrics
-    moved = _moved(baseline, "accuracy", ".0%")
-    text = [f"The baseline's accuracy on {metrics['items']:,} test images {moved}"]
-    if (metrics["train_accuracy"] or 0) > (metrics["accuracy_high"] or 1):
-        text.append(
-            f", though on its own training images it scores {metrics['train_accuracy']:.0%}"
-        )
-    text.append(".")
+    moved, beyond_doubt = _moved(baseline, "accuracy", ".0%"), metrics["accuracy_high"] or 1
+    said = [
+        rich("The baseline's accuracy on {items:,} test images {moved}.", moved=moved, **metrics)
+    ]
+    if (metrics["train_accuracy"] or 0) > beyond_doubt:
+        said.append(rich("On its own training images it scores {train_accuracy:.0%}.", **metrics))
     for row in (row for row in others if set(row.changes) == {"normalize"}):
-        how = "With" if row.settings["normalize"] else "Without"
-        text.append(f" {how} normalising the images, it {_moved(row, 'accuracy', '.0%')}.")
+        moved = _moved(row, "accuracy", ".0%")
+        said.append(
+            rich("With the images normalised, it {moved}.", moved=moved)
+            if row.settings["normalize"]
+            else rich("Without normalising the images, it {moved}.", moved=moved)
+        )
     top = max([baseline, *others], key=lambda row: row.metrics["accuracy"] or 0)
-    if (top.metrics["accuracy"] or 0) > (metrics["accuracy_high"] or 1):
-        text += [
-            " The most accurate is ",
-            Name(top.variant),
-            f", at {top.metrics['accuracy']:.0%}.",
-        ]
-    return text
+    if (score := top.metrics["accuracy"] or 0) > beyond_doubt:
+        variant = Name(top.variant)
+        said.append(
+            rich("The most accurate is {variant}, at {score:.0%}.", variant=variant, score=score)
+        )
+    return passage(*said)
 
 
 def _command(baseline: Row, best: Row, _: list[Row]) -> Text:
     name = baseline.settings["quality_metric"]
-    text = [
-        "By the program's own report, ",
-        Name(name),
-        f" is {wording.number(baseline.metrics[name])} in the baseline",
-    ]
-    if best is not baseline:
-        text += [f" and {wording.number(best.metrics[name])} in ", Name(best.variant)]
-    return [*text, "."]
+    before, after = (wording.number(row.metrics[name]) for row in (baseline, best))
+    said = rich(
+        "By the program's own report, {metric} is {value} in the baseline.",
+        metric=Name(name),
+        value=before,
+    )
+    if best is baseline:
+        return said
+    return passage(
+        said, rich("In {variant} it is {value}.", variant=Name(best.variant), value=after)
+    )
 
 
 def _convert(baseline: Row, *_: object) -> Text:
     metrics = baseline.metrics
-    error = wording.error(metrics["max_abs_error"])
-    outcome = f"differ from the source's by at most {error}" if error != "0" else "are unchanged"
-    return [
-        f"It wrote {wording.number(metrics['size_mib'])} MiB. Read back, all "
-        f"{metrics['tensors']:,} tensors {outcome}."
-    ]
+    wrote = rich("It wrote {size} MiB.", size=wording.number(metrics["size_mib"]))
+    if not metrics["max_abs_error"]:
+        return passage(wrote, rich("Read back, all {tensors:,} tensors are unchanged.", **metrics))
+    changed = rich(
+        "Read back, all {tensors:,} tensors differ from the source's by at most "
+        "{max_abs_error:.2g}.",
+        **metrics,
+    )
+    return passage(wrote, changed)
 
 
 OUTCOMES: dict[str, Outcome] = {

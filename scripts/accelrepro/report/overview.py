@@ -1,30 +1,54 @@
 """The short table with which the workflow ends on the terminal."""
 
+from collections import Counter
 from typing import Any
 
 from tabulate import tabulate
 
 from accelrepro.report import wording
+from accelrepro.report.markup import one_line
+
+_VERDICTS = ("reproduced", "differs", "not_comparable", "not_run")
+_ORIGINS = {"study": "published claims", "result_set": "figures of the result set"}
 
 
 def overview(summary: dict[str, Any]) -> str:
-    recommended = {(e["study"], e["name"], e["recommended"]) for e in summary["experiments"]}
+    return "\n\n".join(filter(None, [_variants(summary), "\n".join(_tallies(summary))]))
+
+
+def _variants(summary: dict[str, Any]) -> str:
+    recommended = {
+        (each["machine"], each["study"], each["name"], each["recommended"])
+        for each in summary["experiments"]
+    }
+    several = len(summary["machines"]) > 1
     lines = []
     for row in summary["rows"]:
-        is_recommended = (row["study"], row["experiment"], row["variant"]) in recommended
-        remarks = ["recommended"] * is_recommended + [flag["code"] for flag in row["flags"]]
-        lines.append(
-            [
-                f"{row['experiment']}/{row['variant']}",
-                wording.seconds(row["metrics"]["time_s"]),
-                wording.times(row["speedup"]["value"]),
-                row["quality"] or wording.words(row["status"]),
-                ", ".join(remarks),
-            ]
-        )
+        which = tuple(row[key] for key in ("machine", "study", "experiment", "variant"))
+        remarks = ["recommended"] * (which in recommended) + [flag["code"] for flag in row["flags"]]
+        cells = [
+            *[row["machine"]] * several,
+            f"{row['experiment']}/{row['variant']}",
+            wording.seconds(row["metrics"]["time_s"]),
+            wording.times(row["speedup"]["value"]),
+            row["quality"] or wording.words(row["status"]),
+            ", ".join(remarks),
+        ]
+        lines.append(list(map(one_line, cells)))
     return tabulate(
         lines,
-        headers=["variant", "time", "speed-up", "quality", ""],
-        colalign=["left", "right", "right", "left", "left"],
+        headers=[*["machine"] * several, "variant", "time", "speed-up", "quality", ""],
+        colalign=[*["left"] * several, "left", "right", "right", "left", "left"],
         disable_numparse=True,
     )
+
+
+def _tallies(summary: dict[str, Any]) -> list[str]:
+    tallies: dict[str, Counter[str]] = {}
+    for claim in summary["claims"]:
+        where = f" on {one_line(claim['machine'])}" * (len(summary["machines"]) > 1)
+        tallies.setdefault(_ORIGINS[claim["origin"]] + where, Counter())[claim["verdict"]] += 1
+    return [
+        f"{what}: " + ", ".join(f"{counts[each]} {wording.words(each)}" for each in _VERDICTS)
+        for what, counts in tallies.items()
+    ]

@@ -5,23 +5,32 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-UNKNOWN = "–"
+from accelrepro.language import term, tr
 
-_HEADINGS = {
-    "tokens_per_s": "Tokens/s",
-    "decode_tokens_per_s": "Decode tokens/s",
-    "items_per_s": "Questions/s",
-    "images_per_s": "Images/s",
-    "eval_loss": "Held-out loss",
-    "accuracy": "Accuracy",
-    "perplexity": "Perplexity",
-    "mib_per_s": "MiB/s",
-    "max_abs_error": "Largest error",
-}
+UNKNOWN = "–"
 
 
 def heading(metric: str | None) -> str:
-    return _HEADINGS.get(metric, metric) if metric else "Rate"
+    headings = {
+        None: tr("Rate"),
+        "time_s": tr("Time, s"),
+        "speedup": tr("Speed-up"),
+        "tokens_per_s": tr("Tokens/s"),
+        "decode_tokens_per_s": tr("Decode tokens/s"),
+        "items_per_s": tr("Questions/s"),
+        "images_per_s": tr("Images/s"),
+        "eval_loss": tr("Held-out loss"),
+        "accuracy": tr("Accuracy"),
+        "perplexity": tr("Perplexity"),
+        "mib_per_s": "MiB/s",
+        "max_abs_error": tr("Largest error"),
+    }
+    return headings.get(metric, metric or "")
+
+
+def quality(judge: str, value: float | None) -> str:
+    formats = {"loss": loss, "accuracy": percent, "classification": percent, "conversion": error}
+    return (formats | {"reported": number}).get(judge, perplexity)(value)
 
 
 def number(value: float | None) -> str:
@@ -75,8 +84,9 @@ def words(code: str) -> str:
     return code.replace("_", " ")
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+def counted(count: int, plural: str) -> str:
+    noun = term(plural)
+    return f"{count:,} {noun.removesuffix('s') if count == 1 else noun}"
 
 
 def value_as_yaml(value: Any) -> str:

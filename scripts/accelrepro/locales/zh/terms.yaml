@@ -1,0 +1,70 @@
+# The words for the kit's codes, with spaces for their underscores.
+
+# How a run ended
+ok: 正常
+unsupported: 不支持
+out of memory: 内存不足
+timed out: 超时
+failed: 失败
+skipped: 已跳过
+
+# Verdicts
+baseline: 基线
+held: 保持
+degraded: 下降
+inconclusive: 无定论
+reproduced: 已复现
+differs: 不一致
+not run: 未运行
+
+# Flags
+chance: 随机水平
+constant answer: 答案单一
+unanswered: 未作答
+overlap: 数据重叠
+unequal work: 工作量不同
+confounded: 多因素混杂
+noisy: 计时不稳
+drift: 环境变动
+emulated: 模拟精度
+self reported: 程序自报
+sample data: 示例数据
+inconsistent: 自相矛盾
+
+# Scales
+quick: 快速
+
+# Inputs, and what may differ from a result set
+model: 模型
+checkpoint: 检查点
+tokenizer: 分词器
+data: 数据
+test data: 测试数据
+examples: 示例
+inputs: 输入文件
+hardware: 硬件
+packages: 软件包
+
+# What is not timed
+loading: 加载
+compiling: 编译
+saving: 保存
+ceilings: 测定硬件上限
+
+# What is counted: each follows a number
+runs: 次运行
+cores: 核
+documents: 篇文档
+conversations: 段对话
+tokens: 个 token
+questions: 道题
+characters: 个字符
+prompts: 条提示词
+images: 张图像
+classes: 个类别
+updates: 次更新
+parameters: 个参数
+windows: 个窗口
+generated tokens: 个生成的 token
+prompt tokens: 个提示词 token
+scored tokens: 个计分的 token

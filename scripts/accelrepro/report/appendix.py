@@ -1,0 +1,144 @@
+"""The sections around the experiments: on what they ran, how to read them, what did not run."""
+
+import shlex
+from collections.abc import Iterator
+
+from accelrepro import layout
+from accelrepro.analysis.statistics import REPEATS_FOR_AN_INTERVAL
+from accelrepro.analysis.summary import Environment, Row, Summary
+from accelrepro.language import listed, phrases, recorded, term, tr
+from accelrepro.report import wording
+from accelrepro.report.blocks import (
+    Block,
+    Bullets,
+    Cell,
+    Command,
+    Heading,
+    Name,
+    Paragraph,
+    Strong,
+    Table,
+    Text,
+)
+from accelrepro.report.prose import joined, rich
+
+_MOST_NAMED = 40  # variants, for one cause
+
+
+def hardware(summary: Summary) -> Iterator[Block]:
+    yield Heading(1, tr("Hardware and software"))
+    for environment in summary.environments:
+        yield _environment(environment, is_the_only=len(summary.environments) == 1)
+    if not summary.environments:
+        yield Paragraph([tr("No run reached a device.")])
+
+
+def _environment(environment: Environment, is_the_only: bool) -> Table:
+    hardware = environment.hardware
+    on_device, on_host = (
+        tr("{size:.0f} GiB of memory", size=size / 1024) if size else tr("memory unknown")
+        for size in map(hardware.get, ("device_memory_mib", "memory_mib"))
+    )
+    cores = wording.counted(hardware["cores"], "cores")
+    devices = [f"{hardware['devices']} × {hardware['device']}", on_device]
+    if hardware["accelerator"] == "cpu":
+        devices = [tr("The processor")]
+    machine = [environment.machine, wording.counted(environment.runs, "runs")]
+    lines = {
+        tr("Machine"): None if is_the_only else phrases(machine),
+        tr("Host"): phrases([hardware["cpu"], cores, on_host, hardware["system"]]),
+        tr("Device"): phrases([*devices, recorded(hardware["runtime"] or "")]),
+        tr("Container"): environment.container and phrases(environment.container.values()),
+        tr("Software"): listed(" ".join(package) for package in environment.packages.items()),
+        tr("Kit"): listed(
+            f"accelrepro {kit['version']} ({kit['code_digest']})" for kit in environment.kits
+        ),
+    }
+    return Table.of_facts({name: Cell(text) for name, text in lines.items() if text})
+
+
+def method(summary: Summary) -> Iterator[Block]:
+    if all(experiment.task == "check" for experiment in summary.experiments):
+        return
+    items = [
+        rich(
+            "{time} is the task's work alone, in a fresh process with the machine to itself. "
+            "Throughput counts real tokens, not padding. Memory is the peak of the largest "
+            "process: on the device, or resident on a CPU. Under a throughput is its share of "
+            "the matrix-product rate or the memory bandwidth measured in the same run.",
+            time=Strong(tr("Time")),
+        ),
+        rich(
+            "{speedup} is over the experiment's baseline on the same machine. Variants run in "
+            "turns, and a time is the geometric mean of the repeats. An interval takes {count} "
+            "runs of each variant; with fewer, a speed-up is only indicative.",
+            speedup=Strong(tr("Speed-up")),
+            count=REPEATS_FOR_AN_INTERVAL,
+        ),
+        rich(
+            "{quality} is compared with the baseline's, item by item, on held-out data. It “held” "
+            "if the whole interval is within the limit and the baseline had learned something to "
+            "lose; it “degraded” if the whole interval is beyond; otherwise it is "
+            "“inconclusive”. All ranges are 95% intervals.",
+            quality=Strong(tr("Quality")),
+        ),
+    ]
+    across = rich(
+        "{across} is a variant's speed over that of the same variant on the first machine that ran "
+        "it, given only where model, data, settings and the amount of work are the same.",
+        across=Strong(tr("Across machines")),
+    )
+    verdicts = rich(
+        "{verdicts} are computed. A figure is “reproduced” if ours is within its tolerance, and "
+        "otherwise “differs”. It is “not comparable” if model, data or settings are not the "
+        "source's, or if it depends on hardware and that is not the source's; ours is still shown.",
+        verdicts=Strong(tr("Verdicts")),
+    )
+    items += [across] * (len(summary.machines) > 1) + [verdicts] * bool(summary.claims)
+    yield Heading(1, tr("How to read the tables"))
+    yield Bullets(items)
+
+
+def not_run(summary: Summary) -> Iterator[Block]:
+    yield Heading(1, tr("What did not run"))
+    lines: list[list[Cell]] = []
+    for machine in summary.machines:
+        by_cause: dict[tuple[str, str], list[Row]] = {}
+        for row in summary.rows:
+            if row.machine == machine.label and row.status != "ok":
+                by_cause.setdefault((row.status, row.reason or ""), []).append(row)
+        lines += [[Cell(machine.label)]] * bool(by_cause and len(summary.machines) > 1)
+        for (status, reason), rows in by_cause.items():
+            log = tr("Log: {path}", path=f"{rows[0].folder}/run.log") if status == "failed" else ""
+            lines.append(
+                [Cell(_variants(rows)), Cell(term(status), tone=status), Cell(reason, log)]
+            )
+    if lines:
+        yield Table([tr("Variant"), tr("Outcome"), tr("Why")], lines, widths={0: 1, 2: 1.5})
+    else:
+        yield Paragraph([tr("Every variant ran.")])
+
+
+def _variants(rows: list[Row]) -> Text:
+    shown: list[Text] = [[Name(f"{row.experiment}/{row.variant}")] for row in rows[:_MOST_NAMED]]
+    if len(rows) > _MOST_NAMED:
+        shown.append([tr("{count:,} more", count=len(rows) - _MOST_NAMED)])
+    return joined(shown, tr(", "))
+
+
+def rebuilding(summary: Summary) -> Iterator[Block]:
+    words = ["snakemake", "--cores", "8"] if layout.IS_CLONE else ["accelrepro", "run"]
+    words.append("reports/summary.pdf")
+    if summary.config:
+        values = summary.config.items()
+        words += ["--config", *(f"{key}={wording.value_as_yaml(value)}" for key, value in values)]
+    yield Heading(1, tr("Rebuilding this report"))
+    yield Command(shlex.join(words))
+    yield Paragraph(
+        rich(
+            "Finished runs under {results} are kept; in a folder without them, everything is "
+            "measured afresh. Every figure here is in {summary}.",
+            results=Name("results/"),
+            summary=Name("reports/summary.json"),
+        )
+    )

@@ -1,0 +1,82 @@
+"""The report's charts, as SVG files that are the same for the same numbers."""
+
+from pathlib import Path
+
+import matplotlib
+import seaborn
+from matplotlib.figure import Figure as Canvas
+
+from accelrepro import layout
+from accelrepro.analysis.summary import Row
+from accelrepro.language import sentences, tr
+from accelrepro.report.blocks import Figure
+from accelrepro.report.markup import one_line
+
+INK, FAINT = "#1c2330", "#6b7785"
+TONES = {
+    "baseline": FAINT,
+    "held": "#1b7f5c",
+    "degraded": "#c0442e",
+    "inconclusive": "#a9770c",
+    "reproduced": "#1b7f5c",
+    "differs": "#c0442e",
+    "not_comparable": "#3d6f9e",
+    "not_run": FAINT,
+    "unsupported": FAINT,
+    "skipped": FAINT,
+}
+MARKERS = "osD^vPX"  # one for each machine
+WIDTH_INCHES = 6.7
+
+
+class Figures:
+    def __init__(self, folder: Path, extra_fonts: list[str]) -> None:
+        self._folder = folder
+        self._count = 0
+        folder.mkdir(parents=True, exist_ok=True)
+        style = {
+            "svg.hashsalt": "accelrepro",
+            "text.parse_math": False,  # a `$` in a variant's name is a dollar
+            "font.family": ["DejaVu Sans", *extra_fonts],
+            "axes.spines.top": False,
+            "axes.spines.right": False,
+            "axes.formatter.useoffset": False,
+            "grid.color": "#e6e8eb",
+        }
+        matplotlib.rcdefaults()  # whatever the user's matplotlibrc says
+        seaborn.set_theme("paper", "whitegrid", font_scale=0.78, rc=style)
+        matplotlib.use("svg")
+
+    def save(self, canvas: Canvas, name: str, *caption: str | None) -> Figure:
+        self._count += 1
+        file = f"{self._count:02}-{layout.slug(name)}.svg"
+        canvas.savefig(self._folder / file, dpi=200, metadata={"Date": None, "Creator": None})
+        numbered = tr("Figure {number}. {caption}", number=self._count, caption=sentences(caption))
+        return Figure(f"{self._folder.name}/{file}", numbered)
+
+
+def label(name: str, length: int = 32) -> str:
+    name = one_line(name)
+    return name if len(name) <= length else f"{name[: length // 2]}…{name[1 - length // 2 :]}"
+
+
+def baseline_and_fastest(rows: list[Row], at_most: int) -> list[Row]:
+    """Choose what there is room to draw: the same number of variants from each machine."""
+    machines = dict.fromkeys(row.machine for row in rows)
+    chosen = set()
+    for machine in machines:
+        first, *others = (row for row in rows if row.machine == machine)
+        others.sort(key=lambda row: row.metrics["time_s"] or 0)
+        chosen |= {id(row) for row in [first, *others][: max(1, at_most // len(machines))]}
+    order = list(dict.fromkeys(row.variant for row in rows))
+    return sorted((row for row in rows if id(row) in chosen), key=lambda r: order.index(r.variant))
+
+
+def omitted(shown: list[Row], rows: list[Row]) -> str | None:
+    if len(shown) == len(rows):
+        return None
+    return tr(
+        "The baseline and the fastest are shown: {count} of {total:,}.",
+        count=len(shown),
+        total=len(rows),
+    )

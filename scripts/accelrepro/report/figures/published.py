@@ -1,0 +1,100 @@
+"""Published beside measured, for the figures that mean something on any machine."""
+
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure as Canvas
+from matplotlib.lines import Line2D
+from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator, PercentFormatter
+
+from accelrepro.analysis.summary import Claim
+from accelrepro.language import term, tr
+from accelrepro.report import wording
+from accelrepro.report.blocks import Figure
+from accelrepro.report.figures import FAINT, INK, MARKERS, TONES, WIDTH_INCHES, Figures, label
+
+_MOST_LINES = 20
+
+Alike = list[Claim]  # one claim, as judged on each machine
+
+
+def draw(figures: Figures, name: str, claims: list[Alike]) -> Figure | None:
+    claims = [list(map(_as_a_ratio, alike)) for alike in claims]
+    panels = {metric: _worth_drawing(claims, metric) for metric in ("speedup", "accuracy")}
+    panels = {metric: lines for metric, lines in panels.items() if lines}
+    drawn = [claim for lines in panels.values() for alike in lines for claim in alike]
+    says_something = any(claim.measured is not None or claim.chance for claim in drawn)
+    if sum(map(len, panels.values())) < 2 or not says_something:
+        return None
+    machines = dict.fromkeys(claim.machine for claim in drawn)
+    markers = {machine: MARKERS[n % len(MARKERS)] for n, machine in enumerate(machines)}
+    canvas = Canvas(
+        (WIDTH_INCHES, 0.8 + 0.17 * max(map(len, panels.values()))), layout="constrained"
+    )
+    all_axes = canvas.subplots(1, len(panels), squeeze=False)[0]
+    for axes, (metric, lines) in zip(all_axes, panels.items(), strict=True):
+        _dots(axes, lines, markers)
+        _scale(axes, metric, lines)
+
+    def entry(text: str, marker: str, colour: str, fill: str) -> Line2D:
+        return Line2D([], [], label=text, marker=marker, color=colour, mfc=fill, linestyle="")
+
+    verdicts = dict.fromkeys(claim.verdict for claim in drawn if claim.measured is not None)
+    key = [entry(tr("published"), "|", INK, INK)]
+    key += [
+        entry(tr("ours: {verdict}", verdict=term(v)), "o", TONES[v], TONES[v]) for v in verdicts
+    ]
+    key += [entry(label(m), mark, INK, "none") for m, mark in markers.items() if len(markers) > 1]
+    key[0].set(markeredgewidth=1.6, markersize=8)
+    canvas.legend(handles=key, loc="outside lower center", ncols=min(len(key), 6), frameon=False)
+    return figures.save(canvas, f"{name}-claims", tr("Published beside measured."))
+
+
+def _as_a_ratio(claim: Claim) -> Claim:
+    if claim.metric != "time_saved_percent":
+        return claim
+    saved = claim.model_dump(include={"published", "measured"}, exclude_none=True)
+    ratios = {key: 100 / (100 - each) if each < 100 else None for key, each in saved.items()}
+    return claim.model_copy(update=ratios | {"metric": "speedup"})
+
+
+def _worth_drawing(claims: list[Alike], metric: str) -> list[Alike]:
+    """An accuracy says something beside one of ours, or beside chance."""
+    return [
+        alike
+        for alike in claims
+        if alike[0].metric == metric
+        and (alike[0].published or 0) > 0
+        and (metric == "speedup" or not alike[0].over)
+        and (metric == "speedup" or any(c.measured is not None or c.chance for c in alike))
+    ][:_MOST_LINES]
+
+
+def _dots(axes: Axes, lines: list[Alike], markers: dict[str, str]) -> None:
+    for place, alike in enumerate(lines):
+        published = alike[0].published or 0
+        for claim in alike:
+            if claim.measured is not None:
+                axes.plot([published, claim.measured], [place] * 2, color="#c3c9d0", linewidth=1)
+                colour, marker = TONES[claim.verdict], markers[claim.machine]
+                axes.plot(claim.measured, place, marker, color=colour, markersize=4.5, zorder=3)
+        axes.plot(published, place, "|", color=INK, markeredgewidth=1.6, markersize=8, zorder=4)
+    axes.set_yticks(range(len(lines)), [label(alike[0].id) for alike in lines])
+    axes.set_ylim(len(lines) - 0.4, -0.6)
+    axes.grid(axis="y", visible=False)
+
+
+def _scale(axes: Axes, metric: str, lines: list[Alike]) -> None:
+    axes.set_xlabel(wording.heading(metric))
+    if metric == "speedup":
+        axes.axvline(1, color=INK, linewidth=0.6, linestyle=":")
+        axes.set_xscale("log")
+        axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+        axes.xaxis.set_minor_locator(NullLocator())
+        axes.xaxis.set_major_formatter(FuncFormatter(lambda ratio, _: f"{ratio:g}×"))
+        return
+    axes.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+    for chance in sorted({alike[0].chance for alike in lines if alike[0].chance}):
+        axes.axvline(chance, color=FAINT, linewidth=0.7, linestyle="--")
+        where = axes.get_xaxis_transform()
+        axes.text(
+            chance, 1.01, term("chance"), color=FAINT, ha="center", va="bottom", transform=where
+        )

@@ -1,0 +1,157 @@
+"""An experiment's speed-ups, and beside them what each cost in quality."""
+
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure as Canvas
+from matplotlib.lines import Line2D
+from matplotlib.patches import Patch
+from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator, PercentFormatter
+
+from accelrepro.analysis.summary import Row
+from accelrepro.language import term, tr
+from accelrepro.report import wording
+from accelrepro.report.blocks import Figure
+from accelrepro.report.figures import (
+    FAINT,
+    INK,
+    MARKERS,
+    TONES,
+    WIDTH_INCHES,
+    Figures,
+    baseline_and_fastest,
+    label,
+    omitted,
+)
+from accelrepro.report.groups import Group
+
+_MOST_BARS = 24
+_LEAST_SPAN = 0.1  # of the quality axis, as a share: rounding errors must not look like a cliff
+_LOGARITHMIC_FROM = 12
+
+
+def draw(figures: Figures, group: Group) -> Figure:
+    compared = [row for row in group.measured if row.speedup.value is not None]
+    shown = baseline_and_fastest(compared, _MOST_BARS)
+    variants = dict.fromkeys(row.variant for row in shown)
+    numbers = {variant: number for number, variant in enumerate(variants, 1)}
+    markers = {e.machine: MARKERS[n % len(MARKERS)] for n, e in enumerate(group.experiments)}
+    points = _against_one_baseline(group, shown)
+    has_bars = len(variants) > 1
+
+    height = max(1.85, 0.75 + 0.17 * len(shown))
+    canvas = Canvas((WIDTH_INCHES, height), layout="constrained")
+    bars, scatter = canvas.subplots(1, 2)
+    _bars(bars, group, shown, numbers, has_bars)
+    _scatter(scatter, group, points, numbers, markers)
+    verdicts = dict.fromkeys(row.quality or "" for row in shown)
+    key: list[Artist] = [Patch(color=TONES[name], label=term(name)) for name in verdicts]
+    if len(markers) > 1:
+        key += [
+            Line2D([], [], color=INK, marker=marker, linestyle="", fillstyle="none", label=label(m))
+            for m, marker in markers.items()
+        ]
+    canvas.legend(handles=key, loc="outside lower center", ncols=min(len(key), 7), frameon=False)
+
+    has_intervals = any(row.speedup.low is not None for row in shown)
+    return figures.save(
+        canvas,
+        f"{group.first.name}-speedup",
+        tr("Speed, and quality against speed, coloured by quality verdict."),
+        tr("Lines are 95% intervals.")
+        if has_intervals
+        else tr("Too few repeats for intervals on speed."),
+        tr(
+            "On the right, only equal work, against the baseline on {machine}.",
+            machine=group.first.machine,
+        )
+        if len(markers) > 1
+        else None,
+        omitted(shown, compared),
+    )
+
+
+def _against_one_baseline(group: Group, rows: list[Row]) -> list[tuple[Row, float]]:
+    reference = group.measured[0].metrics["time_s"] or 0
+    return [
+        (row, reference / (row.metrics["time_s"] or 1))
+        for row in rows
+        if group.is_the_same_work(group.baseline_on(row.machine) or row)
+        and row.metrics.get(group.first.quality_metric) is not None
+    ]
+
+
+def _bars(
+    axes: Axes, group: Group, rows: list[Row], numbers: dict[str, int], over_own: bool
+) -> None:
+    """With one variant there is no speed-up to show, so it is the machines that are compared."""
+    for place, row in enumerate(rows):
+        estimate = row.speedup if over_own or row is rows[0] else row.across_machines
+        value, low, high = estimate.value or 0, estimate.low, estimate.high
+        axes.barh(place, value, height=0.62, color=TONES[row.quality or ""])
+        if low is not None and high is not None:
+            axes.plot([low, high], [place] * 2, color=INK, marker="|", linewidth=0.9)
+        axes.annotate(
+            wording.times(value) if value else tr("other work"),
+            (high or value, place),
+            (4, 0),
+            textcoords="offset points",
+            va="center",
+            bbox={"color": "white", "pad": 0.5},
+        )
+    axes.axvline(1, color=INK, linewidth=0.6, linestyle=":")
+    names = [f"{label(group.label(row), 36)}  {numbers[row.variant]}" for row in rows]
+    axes.set_yticks(range(len(rows)), names)
+    spare = max(0, 4 - len(rows)) / 2
+    axes.set_ylim(len(rows) - 0.4 + spare, -0.6 - spare)
+    axes.grid(axis="y", visible=False)
+    axes.margins(x=0.22)
+    axes.xaxis.set_major_locator(MaxNLocator(4))
+    axes.set_xlabel(tr("Speed-up over the baseline") if over_own else tr("Across machines"))
+
+
+def _scatter(
+    axes: Axes,
+    group: Group,
+    points: list[tuple[Row, float]],
+    numbers: dict[str, int],
+    markers: dict[str, str],
+) -> None:
+    metric = group.first.quality_metric
+    for row, speed in points:
+        quality, colour = row.metrics[metric] or 0, TONES[row.quality or ""]
+        low, high = row.metrics.get("accuracy_low"), row.metrics.get("accuracy_high")
+        if metric == "accuracy" and low is not None and high is not None:
+            axes.plot([speed] * 2, [low, high], color=colour, linewidth=0.8)
+        # Each number is drawn with its marker, so that one which is hidden hides whole.
+        layer = {"zorder": 3 + numbers[row.variant] / 100}
+        axes.plot(speed, quality, markers[row.machine], color=colour, ms=9.5, mec="white", **layer)
+        number = str(numbers[row.variant])
+        axes.text(
+            speed,
+            quality,
+            number,
+            color="white",
+            size=5.5,
+            ha="center",
+            va="center_baseline",
+            **layer,
+        )
+    first = group.measured[0].metrics
+    if metric == "accuracy" and (chance := first.get("chance")):
+        axes.axhline(chance, color=FAINT, linewidth=0.7, linestyle="--")
+        where = axes.get_yaxis_transform()
+        axes.text(1.01, chance, term("chance"), color=FAINT, va="center", transform=where)
+        axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+    axes.margins(x=0.12, y=0.16)
+    low, high = axes.get_ylim()
+    lacking = max(0, _LEAST_SPAN * abs(first.get(metric) or 0) - (high - low)) / 2
+    axes.set_ylim(low - lacking, high + lacking)
+    axes.yaxis.set_major_locator(MaxNLocator(4))
+    axes.xaxis.set_major_locator(MaxNLocator(5))
+    speeds = [speed for _, speed in points]
+    if speeds and max(speeds) > _LOGARITHMIC_FROM * min(speeds) > 0:
+        axes.set_xscale("log")
+        axes.xaxis.set_major_locator(LogLocator(subs=(1, 3)))
+        axes.xaxis.set_minor_locator(NullLocator())
+    axes.xaxis.set_major_formatter(FuncFormatter(lambda speed, _: f"{speed:g}×"))
+    axes.set(xlabel=tr("Speed"), ylabel=label(wording.heading(metric), 24))

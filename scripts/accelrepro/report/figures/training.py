@@ -1,0 +1,106 @@
+"""How training went: its curves, and what a classifier confuses."""
+
+from typing import Any
+
+import seaborn
+from matplotlib.figure import Figure as Canvas
+from matplotlib.ticker import EngFormatter, MaxNLocator
+
+from accelrepro.analysis.summary import Row
+from accelrepro.language import tr
+from accelrepro.report.blocks import Figure
+from accelrepro.report.figures import (
+    INK,
+    WIDTH_INCHES,
+    Figures,
+    baseline_and_fastest,
+    label,
+    omitted,
+)
+from accelrepro.report.groups import Group
+
+_MOST_CURVES = 10
+_MOST_NAMED_CLASSES = 12
+
+
+def curves(figures: Figures, group: Group) -> Figure:
+    rows = [row for row in group.measured if row.curves]
+    shown = baseline_and_fastest(rows, _MOST_CURVES)
+    is_of_images = group.first.task == "classify"
+    titles = {
+        "loss": tr("Training loss"),
+        "eval_loss": tr("Held-out loss"),
+        "learning_rate": tr("Learning rate"),
+    }
+    labels = [label(group.label(row), 40) for row in shown]
+    columns = max(1, min(5, 100 // (6 + max(map(len, labels)))))
+    height = 1.7 + 0.14 * -(-len(shown) // columns)
+    canvas = Canvas((WIDTH_INCHES, height), layout="constrained")
+    colours = seaborn.color_palette("colorblind", len(shown))
+    lines: list[Any] = []
+    for axes, (name, title) in zip(canvas.subplots(1, 3), titles.items(), strict=True):
+        # Curves often coincide, so later ones are thinner and dashed.
+        lines = [
+            axes.plot(
+                *zip(*row.curves[name], strict=True),
+                color=colour,
+                marker="o" if name == "eval_loss" and len(row.curves[name]) < 20 else "",
+                markersize=3,
+                linewidth=1.1 if place else 2.2,
+                linestyle=["-", "--", "-.", ":"][place % 4],
+            )[0]
+            for place, (row, colour) in enumerate(zip(shown, colours, strict=True))
+        ]
+        axes.set_title(title, y=1)  # a fixed place spares the search for a free one
+        axes.set_xlabel(tr("Images seen") if is_of_images else tr("Tokens seen"))
+        if name == "learning_rate":
+            axes.set_ylim(0, 1.05 * axes.get_ylim()[1])
+        axes.yaxis.set_major_locator(MaxNLocator(4))
+        axes.xaxis.set_major_locator(MaxNLocator(3))
+        axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+    canvas.legend(lines, labels, loc="outside lower center", ncols=columns, frameon=False)
+    caption = (
+        tr("Loss per image, and the learning rate.")
+        if is_of_images
+        else tr("Loss per token, and the learning rate.")
+    )
+    return figures.save(canvas, f"{group.first.name}-curves", caption, omitted(shown, rows))
+
+
+def confusion(figures: Figures, group: Group) -> Figure:
+    rows = group.measured
+    names = [label(each.name, 18) for each in rows[0].classes]
+    has_others = any(each.taken_for[-1] for row in rows for each in row.classes)
+    answers = [*names, tr("other")] if has_others else names
+    room = 3 if len(names) <= 5 else 2
+    shown = rows if len(group.experiments) == 1 else baseline_and_fastest(rows, room)
+    canvas = Canvas((WIDTH_INCHES, 1.8 if len(names) <= 5 else 3.0), layout="compressed")
+    panels = canvas.subplots(1, min(room, len(shown)), squeeze=False)[0]
+    for axes, row in zip(panels, shown, strict=False):
+        _heat_map(axes, row, names, answers)
+        axes.set_title(label(group.label(row)), y=1)
+    return figures.save(
+        canvas,
+        f"{group.first.name}-confusion",
+        tr("Confusion after training: rows are true classes, columns are answers."),
+        tr("“Other” is any of the model's other outputs.") if has_others else None,
+    )
+
+
+def _heat_map(axes: Any, row: Row, names: list[str], answers: list[str]) -> None:
+    counts = [each.taken_for[: len(answers)] for each in row.classes]
+    is_small = len(names) <= _MOST_NAMED_CLASSES
+    mesh = axes.pcolormesh(counts, cmap="Blues", vmin=0, rasterized=not is_small)
+    axes.set(aspect="equal", xticks=[], yticks=[], ylim=(len(names), 0), frame_on=False)
+    axes.grid(visible=False)
+    if not is_small:
+        axes.figure.colorbar(mesh, ax=axes)
+        return
+    dark = max(map(max, counts)) / 2
+    for y, line in enumerate(counts):
+        for x, count in enumerate(line):
+            colour = "white" if count > dark else INK
+            axes.text(x + 0.5, y + 0.5, str(count), ha="center", va="center", color=colour)
+    axes.set_xticks([x + 0.5 for x in range(len(answers))], answers, rotation=25, ha="right")
+    axes.set_yticks([y + 0.5 for y in range(len(names))], names)
+    axes.tick_params(pad=0, labelsize=6.5)

@@ -1,0 +1,75 @@
+"""Page one: what a reader who goes no further should know."""
+
+from collections.abc import Iterator
+
+from accelrepro.analysis.summary import Machine, Summary
+from accelrepro.language import listed, term, tr
+from accelrepro.report import recommendations, reproduction, verdicts, wording
+from accelrepro.report.blocks import Block, Bullets, Name, Paragraph, Text, Title
+from accelrepro.report.groups import Group
+from accelrepro.report.prose import as_written, lead_in, paragraphs, passage, rich, title_of
+
+
+def blocks(summary: Summary, groups: list[Group], findings: list[Block]) -> Iterator[Block]:
+    yield _title(summary)
+    yield from (_altered(machine) for machine in _all_machines(summary) if machine.stated_digest)
+    if len(summary.studies) == 1:
+        study = summary.studies[0]
+        yield from paragraphs(as_written(study, study.description))[:1]
+    yield from reproduction.in_brief(summary)
+    yield from verdicts.in_brief(summary)
+    yield from recommendations.in_brief(summary, groups)
+    yield from findings
+    if any(flag.code == "sample_data" for row in summary.rows for flag in row.flags):
+        caution = tr(
+            "Experiments flagged “sample data” ran on the kit's small, model-written samples. "
+            "They show the method at work; their figures are not those of any publication."
+        )
+        yield Paragraph([caution], is_small=True)
+    yield Bullets([_digest(machine) for machine in _all_machines(summary)], is_small=True)
+
+
+def _title(summary: Summary) -> Title:
+    title = tr("Performance report: {count} studies", count=len(summary.studies))
+    if len(summary.studies) == 1:
+        title = title_of(summary.studies[0])
+    authors = dict.fromkeys(author for study in summary.studies for author in study.authors)
+    machines = summary.machines
+    scales = dict.fromkeys(term(machine.scale) for machine in machines)
+    repeats = sorted({machine.repeats for machine in machines})
+    runs = "–".join([*map(str, repeats[:-1][:1]), wording.counted(repeats[-1], "runs")])
+    days = sorted(machine.finished_at[:10] for machine in machines if machine.finished_at)
+    facts = [
+        listed(machine.label for machine in machines),
+        tr("{scale} scale", scale=listed(scales)),
+        tr("{runs} of each variant", runs=runs),
+    ]
+    if days:
+        facts.append(tr("measured {days}", days=" – ".join(dict.fromkeys([days[0], days[-1]]))))
+    return Title(title, listed(authors), " · ".join(facts))
+
+
+def _all_machines(summary: Summary) -> list[Machine]:
+    reproduced = [summary.reproduction.of] if summary.reproduction else []
+    digests = {machine.records_digest for machine in summary.machines}
+    return summary.machines + [each for each in reproduced if each.records_digest not in digests]
+
+
+def _digest(machine: Machine) -> Text:
+    facts = {"machine": machine.label, "digest": Name(machine.records_digest)}
+    if not machine.archive:
+        return rich("Digest of the records of {machine}: {digest}", **facts)
+    return rich(
+        "Digest of the records of {machine}, in {archive}: {digest}",
+        archive=machine.archive,
+        **facts,
+    )
+
+
+def _altered(machine: Machine) -> Paragraph:
+    warning = lead_in(tr("{archive} was altered after it was made", archive=machine.archive))
+    evidence = rich(
+        "Its records no longer have the digest that it states, {digest}.",
+        digest=Name(machine.stated_digest),
+    )
+    return Paragraph(passage(warning, evidence))

@@ -1,0 +1,78 @@
+"""What the report shows as one experiment: the same work, on every machine that has it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from accelrepro.analysis.machines import differing_inputs
+from accelrepro.analysis.referee import unequal_amounts
+from accelrepro.analysis.summary import Experiment, Row, Study, Summary
+from accelrepro.language import listed, term, tr
+from accelrepro.report.prose import as_written
+
+
+@dataclass
+class Group:
+    study: Study
+    experiments: list[Experiment]
+    rows: list[Row]  # machine by machine
+    names_machines: bool  # the report has several, whether or not this group has
+    title: str
+    stands_apart: str = ""  # why, if it is other work than its namesake
+
+    @property
+    def first(self) -> Experiment:
+        """The first that has a result: it describes the work."""
+        return next((each for each in self.experiments if each.baseline), self.experiments[0])
+
+    @property
+    def measured(self) -> list[Row]:
+        return [row for row in self.rows if row.status == "ok"]
+
+    def rows_on(self, machine: str) -> list[Row]:
+        return [row for row in self.rows if row.machine == machine]
+
+    def baseline_on(self, machine: str) -> Row | None:
+        return next((row for row in self.rows_on(machine) if row.status == "ok"), None)
+
+    def is_the_same_work(self, row: Row) -> bool:
+        """Say whether it did as much as the first machine's baseline."""
+        return not unequal_amounts(row.work, self.measured[0].work)
+
+    def label(self, row: Row) -> str:
+        return f"{row.variant} · {row.machine}" if len(self.experiments) > 1 else row.variant
+
+
+def groups_of(summary: Summary) -> list[Group]:
+    """In the studies' order, and each that stands apart straight after its namesake."""
+    namesakes: dict[tuple[str, str], list[list[Experiment]]] = {}
+    for equals in summary.groups():
+        namesakes.setdefault((equals[0].study, equals[0].name), []).append(equals)
+    return [
+        _group(summary, study, equals, alike[0])
+        for study in summary.studies
+        for (name, _), alike in namesakes.items()
+        if name == study.name
+        for equals in alike
+    ]
+
+
+def _group(
+    summary: Summary, study: Study, equals: list[Experiment], namesakes: list[Experiment]
+) -> Group:
+    rows = [row for each in equals for row in summary.rows_of(each)]
+    title = as_written(study, equals[0].title) or equals[0].name
+    group = Group(study, equals, rows, len(summary.machines) > 1, title)
+    if equals is not namesakes:
+        roles = differing_inputs((summary, equals[0]), (summary, namesakes[0]))
+        group.title = tr("{title} (other work: {machines})", title=title, machines=_on(equals))
+        group.stands_apart = tr(
+            "This is other work than the experiment of the same name on {machines}: it differs in "
+            "its {what}. So it stands apart, and its figures are not compared with that one's.",
+            machines=_on(namesakes),
+            what=listed(map(term, roles)) or tr("settings"),
+        )
+    return group
+
+
+def _on(experiments: Sequence[Experiment]) -> str:
+    return listed(each.machine for each in experiments)

@@ -1,0 +1,129 @@
+"""An experiment's table of variants, machine by machine, and the notes on it."""
+
+from collections.abc import Iterator
+
+from accelrepro.analysis.statistics import Estimate
+from accelrepro.analysis.summary import Experiment, Row
+from accelrepro.language import listed, term, tr
+from accelrepro.report import wording
+from accelrepro.report.blocks import Block, Bullets, Cell, Name, Strong, Table, Text
+from accelrepro.report.groups import Group
+from accelrepro.report.prose import names, passage, rich
+
+# It would be on every row, so the notes mention it once instead.
+_NOT_IN_THE_LADDER = "sample_data"
+
+
+def ladder(group: Group) -> Iterator[Block]:
+    yield _table(group)
+    if notes := [*_evidence(group), *_objections(group)]:
+        yield Bullets(notes, is_small=True)
+
+
+def _table(group: Group) -> Table:
+    is_compared = len(group.experiments) > 1
+    lines: list[list[Cell]] = []
+    recommended = []
+    for experiment in group.experiments:
+        lines += [[Cell(experiment.machine)]] * group.names_machines
+        rows = group.rows_on(experiment.machine)
+        for row in rows:
+            if row.variant == experiment.recommended:
+                recommended.append(len(lines))
+            lines.append(_rung(experiment, row, rows[0].variant))
+            if is_compared:
+                lines[-1].insert(5, _across_machines(group, row))
+    header = [
+        tr("Variant"),
+        tr("Time, s"),
+        wording.heading(group.first.throughput_metric),
+        tr("Memory, MiB"),
+        tr("Speed-up"),
+        *[tr("Across machines")] * is_compared,
+        wording.heading(group.first.quality_metric),
+        tr("Quality"),
+    ]
+    last = len(header) - 1
+    widths = {0: 2.1, last: 1.7} | dict.fromkeys(range(1, last), 1) | {1: 0.8}
+    return Table(header, lines, range(1, last), widths, highlighted=recommended)
+
+
+def _rung(experiment: Experiment, row: Row, first: str) -> list[Cell]:
+    metrics = row.metrics
+    on_top_of = f"{row.extends} + " if row.extends not in (None, first) and row.changes else ""
+    remarks = [tr("recommended")] * (row.variant == experiment.recommended)
+    remarks += [term(flag.code) for flag in row.flags if flag.code != _NOT_IN_THE_LADDER]
+    return [
+        Cell(Name(row.variant), on_top_of + wording.settings(row.changes)),
+        Cell(wording.number(metrics["time_s"])),
+        Cell(wording.number(metrics.get(experiment.throughput_metric or "")), _of_ceiling(row)),
+        Cell(wording.whole(metrics["peak_memory_mib"])),
+        Cell(wording.times(1.0)) if row.quality == "baseline" else _factor(row.speedup),
+        Cell(
+            wording.quality(experiment.judge, metrics.get(experiment.quality_metric)),
+            wording.percent_range(metrics.get("accuracy_low"), metrics.get("accuracy_high")),
+        ),
+        Cell(term(row.quality or row.status), listed(remarks), tone=row.quality or row.status),
+    ]
+
+
+def _factor(estimate: Estimate) -> Cell:
+    if estimate.value is None:
+        return Cell(wording.UNKNOWN)
+    interval = wording.times_range(estimate.low, estimate.high)
+    return Cell(wording.times(estimate.value), interval or tr("indicative"))
+
+
+def _across_machines(group: Group, row: Row) -> Cell:
+    if row.across_machines.value is not None or row.status != "ok":
+        return _factor(row.across_machines)
+    first = next(each for each in group.measured if each.variant == row.variant)
+    return Cell("", tr("reference") if first is row else tr("other work"))
+
+
+def _of_ceiling(row: Row) -> str:
+    def shown(share: float) -> str:
+        return f"{share:.{0 if share >= 0.01 else 1}%}"
+
+    if (share := row.metrics.get("utilisation")) is not None:
+        return tr("{share} of compute", share=shown(share))
+    if (share := row.metrics.get("bandwidth_share")) is not None:
+        return tr("{share} of bandwidth", share=shown(share))
+    return ""
+
+
+def _evidence(group: Group) -> Iterator[Text]:
+    for row in (row for row in group.measured if row.quality_reason):
+        verdict = rich(
+            "{variant}: {verdict}. {evidence}",
+            variant=Name(group.label(row)),
+            verdict=term(row.quality or ""),
+            evidence=row.quality_reason,
+        )
+        yield passage(verdict, _gain(row, group.baseline_on(row.machine) or row))
+
+
+def _gain(row: Row, baseline: Row) -> Text:
+    if row.gain.value is None or row.extends in (None, baseline.variant):
+        return []
+    interval = wording.times_range(row.gain.low, row.gain.high)
+    gain = wording.times(row.gain.value) + (f" ({interval})" if interval else "")
+    return rich("This rung alone: {gain} the speed of {below}.", gain=gain, below=Name(row.extends))
+
+
+def _objections(group: Group) -> Iterator[Text]:
+    """Give each distinct flag once, with the rows that it is on."""
+    measured = group.measured
+    flagged: dict[tuple[str, str], list[Row]] = {}
+    for row in measured:
+        for flag in row.flags:
+            flagged.setdefault((flag.code, flag.text), []).append(row)
+    for (code, text), rows in flagged.items():
+        variants = {row.variant for row in rows}
+        where = names([group.label(row) for row in rows])
+        if len(rows) == len(measured):
+            where = [tr("every variant")]
+        elif len(rows) == sum(row.variant in variants for row in measured):  # on every machine
+            where = names(list(dict.fromkeys(row.variant for row in rows)))
+        what = Strong(term(code).capitalize())
+        yield rich("{flag}, in {variants}. {text}", flag=what, variants=where, text=text)

@@ -1,0 +1,61 @@
+"""Sentences that hold names and strong words, in whichever order the language puts them."""
+
+import re
+from collections.abc import Iterable, Sequence
+from string import Formatter
+
+from accelrepro.analysis.summary import Study
+from accelrepro.language import tr, translated
+from accelrepro.report.blocks import Name, Paragraph, Strong, Text
+
+_STOPS = ".?!。？！"
+
+
+def rich(template: str, /, **values: object) -> Text:
+    """As `tr`, but a value that is a `Name`, a `Strong` or a `Text` stays one."""
+    text: Text = []
+    for literal, name, form, _ in Formatter().parse(translated(template)):
+        value = values[name] if name else ""
+        if not isinstance(value, list):
+            value = [value if isinstance(value, Name | Strong) else format(value, form or "")]
+        text += [literal, *value]
+    return list(filter(None, text))
+
+
+def joined(parts: Iterable[Text], joint: str) -> Text:
+    return [each for part in parts if part for each in (joint, *part)][1:]
+
+
+def passage(*sentences: Text) -> Text:
+    return joined(sentences, tr(" "))
+
+
+def lead_in(words: str) -> Text:
+    return [Strong(stopped(words))]
+
+
+def stopped(words: str) -> str:
+    return words if words.endswith(tuple(_STOPS)) else tr("{sentence}.", sentence=words)
+
+
+def names(items: Sequence[str], at_most: int = 6) -> Text:
+    shown: list[Text] = [[Name(item)] for item in items[:at_most]]
+    if len(items) > at_most:
+        shown.append([tr("{count:,} more", count=len(items) - at_most)])
+    *others, last = shown
+    return rich("{some} and {last}", some=joined(others, tr(", ")), last=last) if others else last
+
+
+def as_written(study: Study, text: str | None) -> str:
+    """The kit's own studies are translated. What a user wrote never is."""
+    return (translated(text) if study.is_shipped else text) if text else ""
+
+
+def title_of(study: Study) -> str:
+    return as_written(study, study.title) or study.name
+
+
+def paragraphs(text: str) -> list[Paragraph]:
+    # YAML's `|` leaves a blank line between paragraphs, and its `>` a bare line break.
+    between = r"\n\s*\n" if re.search(r"\n\s*\n", text.strip()) else rf"(?<=[{_STOPS}:：”)）])\n"
+    return [Paragraph([part.strip()]) for part in re.split(between, text) if part.strip()]

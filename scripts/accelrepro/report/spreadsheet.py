@@ -1,0 +1,33 @@
+"""summary.csv: a line for each variant on each machine. Its names and codes stay English."""
+
+import csv
+import io
+
+from accelrepro.analysis.summary import Row, Summary
+from accelrepro.report import markup
+
+
+def of_rows(summary: Summary) -> str:
+    lines = [_line(row) for row in summary.rows]
+    names = list(dict.fromkeys(name for line in lines for name in line))
+    file = io.StringIO()
+    table = [names, *([line.get(name) for name in names] for line in lines)]
+    csv.writer(file, lineterminator="\n").writerows(map(markup.spreadsheet, each) for each in table)
+    # Excel takes a file for UTF-8 only if it has the mark; plain ASCII is better without.
+    return file.getvalue() if file.getvalue().isascii() else f"\ufeff{file.getvalue()}"
+
+
+def _line(row: Row) -> dict[str, object]:
+    line: dict[str, object] = {
+        **row.model_dump(include={"machine", "study", "experiment", "variant", "status"}),
+        "speedup": row.speedup.value,
+        "speedup_low": row.speedup.low,
+        "speedup_high": row.speedup.high,
+        "across_machines": row.across_machines.value,
+        "quality": row.quality,
+        "flags": " ".join(flag.code for flag in row.flags),
+        "reason": row.reason,
+        "folder": row.folder,
+    }
+    # A user's program may call a metric anything.
+    return line | {f"metric_{k}" if k in line else k: value for k, value in row.metrics.items()}
