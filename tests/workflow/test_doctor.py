@@ -72,8 +72,9 @@ def test_a_healthy_device_and_nothing_written_elsewhere(examine, project, tmp_pa
     (elsewhere := tmp_path / "elsewhere").mkdir()
     for name in ("HOME", "TMPDIR"):
         monkeypatch.setenv(name, str(elsewhere))
-    status, lines = examine({"collectives": {}, "flash": {}, "compile": {}})
+    status, lines = examine({"ceilings": {}, "collectives": {}, "flash": {}, "compile": {}})
     assert status == 0, lines
+    assert re.match(r"[\d,.]+ GFLOP/s in fp32, [\d,.]+ GB/s", lines["ceilings"][1])
     assert lines["collectives"][0] == ("ok" if usable_cores() > 1 else "unsupported")
     assert lines["flash"][0] == "unsupported"
     assert lines["compile"][0] == "ok" or "lacks a compiler" in lines["compile"][1]

@@ -46,4 +46,4 @@ def _examine(config: Config) -> Iterator[Line]:
     if can_run:
         yield from device.examine(asker, config.accelerator)
     else:
-        yield Line("checks", "skipped", "The worker needs a Python and a torch that will do.")
+        yield Line("checks", "skipped", "They need the worker's Python and torch, as above.")

@@ -67,7 +67,7 @@ def package_line(name: str, version: str | None) -> Line:
         outcome = "too new" if _satisfies(version, need.versions.split(",")[0]) else "too old"
     # pip would put a build for another device in place of the vendor's.
     remedy = _NEWER_ENVIRONMENT if name == "torch" else f"Install '{name}{need.versions}'."
-    found = f"{version}; {need.versions} is needed" if version else "It is needed"
+    found = f"{version}; {need.versions} is needed" if version else "Not installed"
     if need.only_for:
         found = f"{outcome.capitalize()}{f' ({version})' * bool(version)}, but needed"
         return Line(name, "note", f"{found} only for {need.only_for}.", remedy)

@@ -11,7 +11,7 @@ from accelrepro.worker.checks.evidence import Evidence, Place, Tensors, compare,
 from accelrepro.worker.checks.networks import ATTENTION
 from accelrepro.worker.job import Job
 from accelrepro.worker.precision import DTYPES
-from accelrepro.worker.protocol import Failed, Unsupported
+from accelrepro.worker.protocol import Crashed, Failed, Unsupported
 
 # Half of the widest gap between two levels, and a little for the scale's own rounding.
 _QUANTISED_WEIGHT_TOLERANCES = {"int8": 0.005, "nf4": 0.16}
@@ -46,10 +46,11 @@ def compiled(job: Job) -> Evidence:
             torch.compile(layer, backend=inductor, fullgraph=True), inputs, _in_its_precision(job)
         )
     except Exception as error:
-        if any(sign in f"{type(error).__name__} {error}" for sign in _NO_COMPILER):
-            cause = str(getattr(error, "inner_exception", error)).strip().partition("\n")[0]
-            raise Unsupported(f"torch.compile lacks a compiler: {cause}") from error
-        raise
+        inner = getattr(error, "inner_exception", error)  # the outer says only "raised"
+        cause = f"{type(inner).__name__}: {inner}"
+        if any(sign in cause for sign in _NO_COMPILER):
+            raise Unsupported(f"torch.compile lacks a compiler. {cause}") from error
+        raise Crashed(f"torch.compile failed. {cause}") from error
     if not graphs:
         raise Unsupported("torch.compile is turned off here, and ran the layer as it was.")
     expected = _there_and_back(layer, inputs, Place.of_reference(job))
