@@ -6,7 +6,7 @@ experiments:
   quiz:
     task: evaluate
     model: HuggingFaceTB/SmolLM2-135M-Instruct  # a Hub name or a folder
-    data: {path: data/questions.csv, limit: 40}  # model-written samples: put your own here
+    data: {path: data/questions.csv, limit: 56}  # model-written samples: put your own here
     # A setting here holds for every variant.
     scoring: text
     prompt: "Question: {question}\nAnswer:"

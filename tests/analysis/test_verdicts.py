@@ -79,7 +79,7 @@ def test_the_fastest_variant_that_held_is_recommended(project):
     assert summary_of(project, "pretrain", ladder).experiments[0].recommended == "good"
 
 
-@pytest.mark.parametrize("times", [((10.0,), (9.5,)), ((10.0, 13.0, 9.0), (8.0, 11.0, 9.0))])
+@pytest.mark.parametrize("times", [((10.0,), (8.5,)), ((10.0, 13.0, 9.0), (8.0, 11.0, 9.0))])
 def test_a_gain_within_the_noise_recommends_the_baseline(project, times):
     ladder = {"base": training(times[0]), "same": training(times[1])}
     assert summary_of(project, "pretrain", ladder).experiments[0].recommended == "base"

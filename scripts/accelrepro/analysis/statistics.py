@@ -60,24 +60,28 @@ def proportion(count: int, total: int) -> Estimate:
 
 
 def paired_proportions(gained: int, lost: int, total: int) -> Estimate:
-    """Return the change in a share over the same items, with Agresti and Min's interval.
+    """Return the change in a share over the same items, with Bonett and Price's interval.
 
     It keeps some width when no item changed, where a t-interval would claim certainty.
     """
     n, difference = total + 2, gained - lost
-    margin = _Z * math.sqrt(gained + lost + 1 - difference**2 / n) / n
+    margin = _Z * math.sqrt(gained + lost + 2 - difference**2 / n) / n
     low, high = max(difference / n - margin, -1), min(difference / n + margin, 1)
     return Estimate(value=difference / total, low=low, high=high)
 
 
 def ratio_of_sums(numerators: ArrayLike, denominators: ArrayLike) -> Estimate:
-    """Return one sum over another, with a t-interval over the pairs (the delta method)."""
+    """Return one sum over another, with a jackknife t-interval over the pairs.
+
+    The delta method's is too narrow when a few long rows outweigh the rest.
+    """
     above, below = np.asarray(numerators, float), np.asarray(denominators, float)
     ratio = float(above.sum() / below.sum())
-    if len(above) < 2:
+    if np.count_nonzero(below) < 2:
         return Estimate(value=ratio)
-    error = stats.sem(above - ratio * below) / below.mean()
-    return _t_interval(ratio, float(error), len(above) - 1)
+    without_each = (above.sum() - above) / (below.sum() - below)
+    freedom = len(above) - 1
+    return _t_interval(ratio, math.sqrt(freedom * without_each.var()), freedom)
 
 
 def _t_interval(value: float, standard_error: float, freedom: float) -> Estimate:

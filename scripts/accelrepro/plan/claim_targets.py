@@ -98,12 +98,12 @@ class _ClaimPlanner:
         return self._at_scale[self._scale][label.partition("/")[0]]
 
     def _variant(self, key: str, label: str | None) -> str | None:
-        known = self._labels(self._scale)
-        if label is None or label in known:
+        if label is None or label in self._labels(self._scale):
             return label
         if experiment := self._at_scale[self._scale].get(label):
             return f"{label}/{next(iter(experiment.variants))}"
-        if any(label in self._labels(scale) for scale in self._at_scale):
+        known = [each for scale in self._at_scale for each in self._labels(scale)]
+        if label in known:
             raise self._error(key, f"'{label}' is no variant at the claim's scale, {self._scale}.")
         name, experiments = label.partition("/")[0], self._at_scale[self._scale]
         if name in experiments:

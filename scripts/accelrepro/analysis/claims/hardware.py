@@ -23,7 +23,7 @@ class Named:
     words: tuple[str, ...]
     memory_gib: int | None
     count: int | None
-    family: str  # the whole name but count and memory, which may be a vendor's or a kind's
+    name: str  # all but the count and the memory
 
     @classmethod
     def read(cls, text: str) -> "Named":
@@ -42,15 +42,17 @@ class Named:
         device = Named.read(hardware.get("device") or "")
         theirs, ours = Counter(self.words), Counter(device.words)
         is_named = bool(theirs.keys() - _OPTIONAL) and theirs <= ours
-        return is_named and (ours - theirs).keys() <= _OPTIONAL and self._has_memory(hardware)
+        is_model = is_named and (ours - theirs).keys() <= _OPTIONAL
+        return (is_model or self.name == device.name) and self._has_memory(hardware)
 
     def is_family_of(self, hardware: dict[str, Any]) -> bool:
+        """Say whether it names just the vendor, or the kind of accelerator."""
         families = {str(hardware.get(key)).lower() for key in ("accelerator", "vendor")}
-        return self.family in families and self._has_memory(hardware)
+        return self.name in families and self._has_memory(hardware)
 
     def is_same_card(self, other: "Named") -> bool:
         def model(named: Named) -> tuple[set[str], int | None]:
-            return set(named.words) - {"rtx", "gtx"} or {named.family}, named.memory_gib
+            return set(named.words) - {"rtx", "gtx"} or {named.name}, named.memory_gib
 
         return model(self) == model(other)
 

@@ -19,7 +19,18 @@ from accelrepro.plan.schema import Plan, PlannedStudy
 
 Ruling = tuple[ClaimVerdict, str]
 
-_AS_PLANNED = {"id", "text", "of", "over", "metric", "of_class", "unit", "order", "hardware"}
+_AS_PLANNED = {
+    "id",
+    "text",
+    "of",
+    "over",
+    "metric",
+    "of_class",
+    "unit",
+    "order",
+    "hardware",
+    "chance",
+}
 _NO_FINDING = ("skipped", "timed_out")
 
 
@@ -44,7 +55,7 @@ def judge_claims(plan: Plan, rows: Iterable[Row], results: Mapping[str, Results]
                     study=study.name,
                     published=trial.published,
                     figures=[figure.value for figure in claim.figures],
-                    measured=trial.measured and trial.measured.estimate.value,
+                    measured=trial.measured.estimate.value if trial.measured else None,
                     tolerance=trial.tolerance,
                     same_direction=trial.same_direction,
                     verdict=verdict,
@@ -71,10 +82,10 @@ def _in_the_readers_language(claim: PlannedClaim, study: PlannedStudy) -> Planne
 def _with_the_runs_chance(claim: PlannedClaim, ran: Mapping[str, Ran]) -> PlannedClaim:
     """Where the run had the source's items, it knows how many they are and what guessing scores."""
     is_accuracy = claim.metric == "accuracy" and claim.figures and not claim.over
-    if claim.items or not (is_accuracy and claim.is_as_published and claim.of in ran):
+    of = ran.get(claim.of or "")
+    if claim.items or not (is_accuracy and claim.is_as_published and of):
         return claim
-    metrics = ran[claim.of].row.metrics
-    return claim.model_copy(update={key: metrics.get(key) for key in ("items", "chance")})
+    return claim.model_copy(update={key: of.row.metrics.get(key) for key in ("items", "chance")})
 
 
 class _Trial:
@@ -86,7 +97,7 @@ class _Trial:
         if claim.metric and of and not any(self._absences()):
             self.measured = measure(claim, of, over)
         figures = [figure.value for figure in claim.figures]
-        ours = self.measured and self.measured.estimate.value
+        ours = self.measured.estimate.value if self.measured else None
         if ours is not None and not any(self._obstacles()):
             figures.sort(key=lambda figure: abs(figure - ours))  # the source's best case
         self.published = figures[0] if figures else None
