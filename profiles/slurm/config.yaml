@@ -10,3 +10,5 @@ slurm-init-seconds-before-status-checks: 5
 slurm-pass-command-as-script: true
 # For a node's files to show on the login node.
 latency-wait: 30
+# SLURM kills a job's other processes the moment its shell ends, and training needs time to save.
+precommand: trap 'sleep 28' TERM

@@ -9,8 +9,10 @@ from typing import NoReturn
 
 from accelrepro import __version__, layout
 from accelrepro.errors import UserError, plain_errors
+from accelrepro.wheels.options import add_options
 
 _STARTER = layout.STUDIES / "starter"
+_SLURM_PROFILE = Path("profiles/slurm")
 
 
 def run(arguments: list[str]) -> NoReturn:
@@ -18,11 +20,27 @@ def run(arguments: list[str]) -> NoReturn:
     command = [sys.executable, "-m", "snakemake", "--snakefile", str(layout.SHIPPED / "Snakefile")]
     # Named outright, as Snakemake would prefer any folder called `default` in the working one.
     profile = ["--workflow-profile", str(layout.SHIPPED / "profiles" / "default")]
+    arguments = _with_shipped_profiles(arguments)
     environment = os.environ | layout.python_environment()
     os.execve(sys.executable, [*command, *profile, *arguments], environment)
 
 
-def init() -> None:
+def _with_shipped_profiles(arguments: list[str]) -> list[str]:
+    """Let `--profile profiles/slurm` mean the kit's own, where the folder has none."""
+    words = [
+        part
+        for word in arguments
+        for part in (word.split("=", 1) if word.startswith("--profile=") else [word])
+    ]
+    return [
+        str(layout.SHIPPED / "profiles" / "slurm")
+        if before == "--profile" and Path(word) == _SLURM_PROFILE and not _SLURM_PROFILE.exists()
+        else word
+        for before, word in zip(["", *words], words, strict=False)
+    ]
+
+
+def init(_: argparse.Namespace) -> None:
     copies = {
         Path("config.yaml"): layout.SHIPPED / "config.yaml",
         Path("my-study.yaml"): _STARTER / "my-study.yaml",
@@ -40,6 +58,22 @@ def init() -> None:
     print("Next: accelrepro run")
 
 
+def doctor(options: argparse.Namespace) -> NoReturn:
+    from accelrepro.doctor import main as examine
+    from accelrepro.plan.config import load_config
+
+    pairs = (word.partition("=") for word in options.config)
+    raise SystemExit(examine(load_config({key: value for key, _, value in pairs})))
+
+
+def wheels(options: argparse.Namespace) -> None:
+    from accelrepro.wheels.command import gather
+    from accelrepro.wheels.fetching import Target
+
+    host, worker = (Target(each, options.machine) for each in (options.host_python, options.python))
+    gather(options.folder, options.accelerator, host, worker, options.interpreter)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(
         prog="accelrepro",
@@ -52,11 +86,16 @@ def main() -> None:
         help="build reports/summary.pdf in this folder; any further arguments are Snakemake's",
     )
     commands.add_parser("init", help="write a commented config.yaml and a study to start from")
+    examining = commands.add_parser("doctor", help="say what works here, and what to do if not")
+    examining.add_argument(
+        "--config", nargs="+", default=[], metavar="KEY=VALUE", help="in place of config.yaml's"
+    )
+    add_options(commands.add_parser("wheels", help="gather what a machine without a network needs"))
     if sys.argv[1:2] == ["run"]:
         run(sys.argv[2:])
-    parser.parse_args()
+    options = parser.parse_args()
     with plain_errors():
-        init()
+        {"init": init, "doctor": doctor, "wheels": wheels}[options.command](options)
 
 
 if __name__ == "__main__":

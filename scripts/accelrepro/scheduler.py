@@ -8,6 +8,7 @@ from accelrepro.plan.cluster import Allocation
 from accelrepro.plan.config import Slurm
 from accelrepro.plan.schema import Plan
 
+_WORTH_A_WARNING_MIN = 10
 _NONE = Allocation(partition="", nodes=1, gpus=0, cpus=1, memory_mb=1, time_min=1)
 
 
@@ -25,10 +26,13 @@ def requests(plan: Plan) -> dict[str, Callable[[Any], str | int]]:
 
 
 def _resources(allocation: Allocation, slurm: Slurm) -> dict[str, str | int]:
+    extra = [*["--exclusive"] * slurm.exclusive, *slurm.extra]
+    if allocation.nodes > 1 and allocation.time_min >= _WORTH_A_WARNING_MIN:
+        extra.append("--signal=TERM@90")  # at the limit itself, srun kills its tasks outright
     return {
         "slurm_partition": allocation.partition,
         "slurm_account": slurm.account or "",
-        "slurm_extra": shlex.join([*["--exclusive"] * slurm.exclusive, *slurm.extra]),
+        "slurm_extra": shlex.join(extra),
         "runtime": allocation.time_min,
         "mem_mb": allocation.memory_mb,
         "cpus_per_task": allocation.cpus,

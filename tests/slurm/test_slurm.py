@@ -10,11 +10,12 @@ import torch
 from accelrepro import layout
 from accelrepro.files import read_json, read_json_lines
 from support import slurm
+from support.installing import install_wheel
 from support.needs import need
 from support.project import JSON, PDF, Project
 from support.tiny_models import SENTENCES
 
-pytestmark = [pytest.mark.platform, pytest.mark.xdist_group("slurm")]
+pytestmark = pytest.mark.platform
 
 PROFILE = ("--profile", layout.SHIPPED / "profiles" / "slurm")
 PROMPTLY = (
@@ -77,9 +78,9 @@ def test_a_run_spans_both_nodes_and_its_report_rebuilds_on_a_laptop(project, lla
 
 
 def test_a_cancelled_job_is_submitted_again_and_resumes(project, cluster, gpt2):
-    train = {"task": "pretrain", "model": gpt2, "data": SENTENCES, "steps": 300, "batch_size": 2}
-    variants = {"broken": {"save_every": 50}, "unbroken": {}}
-    project.study(train=train | {"eval_every": 300, "variants": variants})
+    train = {"task": "pretrain", "model": gpt2, "data": SENTENCES, "steps": 200, "batch_size": 16}
+    variants = {"broken": {"save_every": 101}, "unbroken": {}}
+    project.study(train=train | {"eval_every": 200, "variants": variants})
     project.configure(slurm={"cpus": 1})
     snakemake = project.start(*PROFILE, *PROMPTLY, JSON)
     project.wait_for("results/**/broken-*/checkpoints/*/progress.json", snakemake)
@@ -91,21 +92,22 @@ def test_a_cancelled_job_is_submitted_again_and_resumes(project, cluster, gpt2):
 
     record = project.record("train/broken")
     assert cluster.job(cancelled)["JobState"] == "CANCELLED" and record["slurm"]["job"] != cancelled
-    assert 50 < record["observed"]["resumed_at_step"] < 300
+    assert record["observed"]["resumed_at_step"] > 101  # which only SIGTERM can have saved
     torch.testing.assert_close(
         weights_of(project, "train/broken"), weights_of(project, "train/unbroken"), rtol=0, atol=0
     )
     folder = project.folder / project.rows["train/broken"]["folder"]
-    assert [line["step"] for line in read_json_lines(folder / "metrics.jsonl")] == [*range(301)]
+    assert [line["step"] for line in read_json_lines(folder / "metrics.jsonl")] == [*range(201)]
 
 
-def test_requests_reach_the_scheduler_and_one_launch_sees_both_gpus(project, cluster):
+def test_an_installed_kit_asks_for_two_gpus_and_one_launch_sees_both(project, cluster, tmp_path):
+    project.command = [install_wheel(tmp_path / "kit") / "bin" / "accelrepro", "run"]
     (project.folder / "sees.py").write_text(SEES)
     command = {"task": "command", "command": ["{python}", "sees.py", "{metrics}"]}
     project.study(look=command | {"quality_metric": "gpus", "quality_direction": "higher"})
     asked = {"partition": "short", "account": "lab", "gres": "gpu:pretend", "gpus": 2}
     project.configure(slurm=asked | {"memory_mb": 1500, "extra": "--nice=7"})
-    project.run(*PROFILE, *PROMPTLY, JSON)
+    project.run("--profile", "profiles/slurm", *PROMPTLY, JSON)
 
     record = project.record("look/baseline")
     assert record["metrics"]["gpus"] == 2
@@ -114,7 +116,7 @@ def test_requests_reach_the_scheduler_and_one_launch_sees_both_gpus(project, clu
     expected = {"Partition": "short", "Account": "lab", "MinMemoryNode": "1500M", "Nice": "7"}
     assert {key: job[key] for key in expected} == expected
     assert job["TimeLimit"] == "00:30:00"  # the partition's, which is below the default
-    assert read_json(project.folder / JSON)["machine"] == "bench-short"
+    assert read_json(project.folder / JSON)["machine"] == "bench-short-pretend"
 
 
 @pytest.mark.parametrize(

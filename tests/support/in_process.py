@@ -10,7 +10,6 @@ from unittest import mock
 import accelerate.state
 import safetensors.torch
 
-from accelrepro.cores import usable_cores
 from accelrepro.data.images import image_files
 from accelrepro.data.prepare import PREPARERS
 from accelrepro.data.prepare.source import Source
@@ -73,7 +72,7 @@ def write_spec(folder, task, model, data, *, limit=None, model_keys=None, **valu
         "task": task,
         "settings": settings.model_dump(),
         "accelerator": "cpu",
-        "threads": max(min(usable_cores(), 2) // values.get("processes", 1), 1),
+        "threads": 1,
         "model": {"folder": str(model), "origin": str(model), **whole_model, **(model_keys or {})},
         "places": {"folder": str(folder.parent)},
         "data": str(folder / "data"),

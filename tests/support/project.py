@@ -17,6 +17,7 @@ class Project:
     def __init__(self, folder):
         folder.mkdir(parents=True, exist_ok=True)
         self.folder, self.environment, self.prefix = folder, {}, []
+        self.command = [sys.executable, "-m", "snakemake", "-s", layout.SHIPPED / "Snakefile"]
         self.configure()
 
     def configure(self, **config):
@@ -30,9 +31,8 @@ class Project:
         self.write("study.yaml", {"title": title, "experiments": experiments})
 
     def start(self, *arguments, **options):
-        snakemake = [sys.executable, "-m", "snakemake", "-s", layout.SHIPPED / "Snakefile"]
         return subprocess.Popen(
-            [*self.prefix, *snakemake, "--cores", "8", *arguments],
+            [*self.prefix, *self.command, "--cores", "8", *arguments],
             cwd=self.folder,
             env=os.environ | self.environment,
             stdout=subprocess.PIPE,

@@ -8,6 +8,7 @@ import signal
 import socket
 import subprocess
 import sys
+import time
 from pathlib import Path
 from unittest import mock
 
@@ -50,6 +51,8 @@ def _run(spec, stop_after=None):
     with (
         mock.patch.object(Monitor, "after_update", stopping),
         mock.patch("accelrepro.worker.accelerators.cpu.usable_cores", lambda: 8),
+        # DeepSpeed refuses emulated fp16, of which the tests want only the arithmetic.
+        mock.patch.object(type(deepspeed.get_accelerator()), "is_fp16_supported", lambda _: True),
     ):
         return run_spec(spec).exit_status
 
@@ -62,15 +65,26 @@ def _one_rank(spec):
             sys.stdout.flush()
             os._exit(status)
         status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+        _wait_for_the_others(spec.parent / f"ended-{stop_after}")
         if status != EXIT_STOPPED:
             return
 
 
-if __name__ == "__main__":
-    import deepspeed  # noqa: F401
-    import peft  # noqa: F401
-    import transformers.models.llama.modeling_llama  # noqa: F401
+def _wait_for_the_others(folder):
+    """Or this rank's next run could join the first rank's last one, on the same port."""
+    folder.mkdir(exist_ok=True)
+    (folder / os.environ["RANK"]).touch()
+    while len(list(folder.iterdir())) < int(os.environ["WORLD_SIZE"]):
+        time.sleep(0.02)
 
+
+if __name__ == "__main__":
+    import deepspeed
+    import peft  # noqa: F401
+    import transformers.models.llama.modeling_llama
+    import transformers.models.qwen2.modeling_qwen2  # noqa: F401
+
+    import accelrepro.worker.tasks.finetune
     import accelrepro.worker.training.strategies.pipeline
     import accelrepro.worker.training.strategies.replicated  # noqa: F401
 

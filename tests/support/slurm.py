@@ -100,7 +100,8 @@ class Cluster:
             "SlurmdSpoolDir": folder / "%n",
             "SlurmctldPidFile": folder / "controller.pid",
             "SlurmdPidFile": folder / "%n.pid",
-            "ProctrackType": "proctrack/linuxproc",
+            "ProctrackType": "proctrack/pgid",  # like cgroups, it lets no orphan escape
+            "KillWait": 10,
             "TaskPlugin": "task/none",
             "MpiDefault": "none",
             "MailProg": "/bin/true",
@@ -125,7 +126,7 @@ class Cluster:
             os.mknod(folder / f"gpu{number}", 0o020666, os.makedev(1, 3))
         (folder / "gres.conf").write_text(f"Name=gpu Type=pretend File={folder}/gpu[0-1]\n")
         # A real cluster's settings are in the usual place; the executor clears SLURM_CONF in jobs.
-        for tool in ("srun", "scontrol", "squeue"):
+        for tool in ("srun", "scancel", "scontrol", "squeue"):
             shim = folder / "bin" / tool
             real = shutil.which(tool)
             shim.write_text(f'#!/bin/sh\nSLURM_CONF={folder}/slurm.conf exec {real} "$@"\n')

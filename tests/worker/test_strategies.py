@@ -16,7 +16,7 @@ RECIPE |= {"learning_rate": 1e-3, "weight_decay": 0.1, "max_grad_norm": 0.5, "ad
 # Adam would hide gradients that are wrong by a common factor.
 SGD = {"optimizer": "sgd", "learning_rate": 0.05, "max_grad_norm": 0}
 CLIPPED = SGD | {"max_grad_norm": 0.5}
-JOINED = {"concatenate": True, "reset_attention_mask": True, "append_eod": True, "max_length": 24}
+JOINED = {"concatenate": True, "reset_attention_mask": True, "append_eod": True, "max_length": 25}
 
 # Name → task, model, data, and settings that one process and several have in common.
 WORK = {
@@ -25,7 +25,7 @@ WORK = {
     "clipped": ("pretrain", "tied", SENTENCES, {"limit": 19, "packing": True, **CLIPPED}),
     "pangu": ("pretrain", "pangu", SENTENCES, {"limit": 19, "dropout": 0, **JOINED, **CLIPPED}),
     "gpt2": ("pretrain", "gpt2", SENTENCES, {"limit": 19, "dropout": 0}),
-    "dropout": ("pretrain", "pangu", SENTENCES, {"limit": 19}),
+    "dropout": ("pretrain", "pangu", SENTENCES, {"limit": 19, **JOINED}),
     "lora": ("finetune", "llama", CHATS, {"limit": 19, "sample_tokens": 2, **CLIPPED}),
     "images": ("classify", "vit", SHAPES, {"limit": 19, "image_size": 16, **CLIPPED}),
     "statistics": ("classify", "resnet", SHAPES, {"limit": 19, "image_size": 64}),
@@ -62,7 +62,7 @@ RESUMED = [
     ("statistics", "fsdp"),
     ("lora", "zero3"),
 ]
-HALF = [("bf16", "zero2"), ("bf16", "fsdp"), ("fp16", "pipeline")]
+HALF = [("bf16", "zero3"), ("fp16", "zero2"), ("bf16", "fsdp"), ("fp16", "pipeline")]
 
 
 class Runs:
@@ -77,14 +77,15 @@ class Runs:
     def add(self, kind, work, layout, stop_after=None, **settings):
         # Recomputing must change nothing, so every other layout does it.
         if work not in ("images", "statistics") and kind == "equal":
-            settings["activation_checkpointing"] = len(self._waiting[2]) % 2 == 0
+            settings["activation_checkpointing"] = EQUAL.index((work, layout)) % 2 == 0
         spec = self.spec(f"{kind}-{work}-{layout}", work, **LAYOUTS[layout] | settings)
         write_json(spec, read_json(spec) | {"threads": 1, "stop_after": stop_after})
         self._waiting[read_json(spec)["settings"]["processes"]].append(spec)
 
     def run(self):
         for count, specs in self._waiting.items():
-            run_on_ranks(count, specs)
+            if specs:
+                run_on_ranks(count, specs)
 
     def __getitem__(self, name):
         return Ran(self._folder / "-".join(name))
@@ -102,7 +103,7 @@ class Runs:
 
 
 @pytest.fixture(scope="module")
-def runs(tmp_path_factory, llama, gpt2, resnet):
+def runs(request, tmp_path_factory, llama, gpt2, resnet):
     folder = tmp_path_factory.mktemp("strategies")
     # A vocabulary that does not divide, biases, and a head that two stages share.
     tied = {"tie_word_embeddings": True, "vocab_size": 601, "initializer_range": 0.1}
@@ -115,12 +116,18 @@ def runs(tmp_path_factory, llama, gpt2, resnet):
         "vit": tiny_models.save_vit(folder / "vit"),
     }
     runs = Runs(folder, models)
-    for work, layout in EQUAL:
+    # Only what the selected tests will look at.
+    wanted = [
+        tuple(item.callspec.params.values())
+        for item in request.session.items
+        if item.module is request.module
+    ]
+    for work, layout in filter(wanted.__contains__, EQUAL):
         runs.add("equal", work, layout)
-    for work, layout in RESUMED:
+    for work, layout in filter(wanted.__contains__, RESUMED):
         runs.add("unbroken", work, layout)
         runs.add("resumed", work, layout, stop_after=4)
-    for precision, layout in HALF:
+    for precision, layout in filter(wanted.__contains__, HALF):
         half = {"precision": precision, "allow_emulation": True, "loss_scale": 2**20}
         runs.add(precision, "adamw", layout, **half)
     runs.run()

@@ -3,40 +3,13 @@
 import json
 import os
 import subprocess
-import sys
-import sysconfig
-import venv
 
-import pytest
-
-from accelrepro import layout
+from support.installing import install_wheel
 
 
-@pytest.fixture(scope="module")
-def installed(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("installed")
-    build = [sys.executable, "-m", "build", "--wheel", "--no-isolation", "--outdir", folder]
-    subprocess.run([*build, layout.SHIPPED], check=True, capture_output=True)
-    venv.create(folder / "venv")
-    python = folder / "venv" / "bin" / "python"
-    install = [
-        sys.executable,
-        "-m",
-        "pip",
-        "--python",
-        python,
-        "install",
-        "--no-deps",
-        "--no-compile",
-    ]
-    subprocess.run([*install, *folder.glob("*.whl")], check=True, capture_output=True)
-    # The dependencies are borrowed, as installing them again would take minutes.
-    (packages,) = folder.glob("venv/lib/*/site-packages")
-    (packages / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
-    return folder / "venv"
+def test_init_then_run(tmp_path_factory, tmp_path, qwen2):
+    installed = install_wheel(tmp_path_factory.mktemp("installed"))
 
-
-def test_init_then_run(installed, tmp_path, qwen2):
     def accelrepro(*arguments):
         environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
         command = [installed / "bin" / "accelrepro", *arguments]

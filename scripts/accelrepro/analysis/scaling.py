@@ -9,7 +9,8 @@ LAYOUT = ("processes", "nodes", "strategy", "tensor_parallel", "pipeline_paralle
 def add_efficiency(rows: list[Row], throughput: str, on_cpu: bool) -> None:
     """Set `scaling_efficiency`: throughput for each device, over that of the row's reference.
 
-    The reference differs from the row in its layout alone, and has the fewest processes.
+    The reference differs from the row in its layout alone, and has the fewest processes. It has
+    the same batch for each process if there is such a one, and else for each update.
     """
     rows = [row for row in rows if row.speedup.value is not None and "world_size" in row.observed]
 
@@ -19,9 +20,13 @@ def add_efficiency(rows: list[Row], throughput: str, on_cpu: bool) -> None:
         return float((row.metrics[throughput] or 0) / units)
 
     for row in rows:
-        alike = (other for other in rows if _recipe(other) == _recipe(row))
-        reference = min(alike, key=lambda other: other.observed["world_size"])
-        if reference.observed["world_size"] < row.observed["world_size"]:
+        alike = [other for other in rows if _recipe(other) == _recipe(row)]
+        fewer = [each for each in alike if each.observed["world_size"] < row.observed["world_size"]]
+        references = [
+            each for each in fewer if each.settings["batch_size"] == row.settings["batch_size"]
+        ] or [each for each in fewer if each.work == row.work]
+        if references:
+            reference = min(references, key=lambda each: each.observed["world_size"])
             row.metrics["scaling_efficiency"] = rate(row) / rate(reference)
             row.scaled_from = reference.variant
 

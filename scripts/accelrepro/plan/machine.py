@@ -30,7 +30,8 @@ def kept_machine(config: Config, on_cluster: bool = False) -> Machine:
     """Return the machine that this folder's results were made on, or else the present one."""
     kept = _kept()
     if on_cluster:
-        key = _cluster_key(config) + (config.slurm.partition or "")
+        slurm = config.slurm
+        key = f"{_cluster_key(config)}'{slurm.partition or ''}', {slurm.gres}:{slurm.gpus}"
         return kept.get(key) or _keep(key, _of_cluster(config))
     alike = (each for each in kept.values() if each.accelerator == config.accelerator)
     local = kept.get(config.accelerator) or next((m for m in alike if not m.is_cluster), None)
@@ -87,8 +88,9 @@ def _of_cluster(config: Config) -> Machine:
     """The login node's hardware says nothing of the others', so this goes by the partition."""
     partition = cluster.survey(config.slurm)
     is_plain = config.accelerator == "auto" and not cluster.uses_gpus(config, partition)
+    card = config.slurm.gres.removeprefix("gpu")  # one partition may have several kinds
     return Machine(
-        label=layout.slug(f"{partition.cluster}-{partition.name}").lower(),
+        label=layout.slug(f"{partition.cluster}-{partition.name}:{card}").lower(),
         accelerator="cpu" if is_plain else config.accelerator,
         devices=max(node.gpus for node in partition.nodes),
         seen_from="",

@@ -39,6 +39,7 @@ class Launch:
     command: list[str]
     variables: dict[str, str]  # the whole environment
     container: Container | None = None
+    stop_command: list[str] | None = None  # if SIGTERM to the command would not reach the worker
 
 
 @dataclass(frozen=True)

@@ -14,15 +14,17 @@ from accelrepro.containers.images import Provided
 from accelrepro.cores import usable_cores
 from accelrepro.files import lock, read_json, write_json
 from accelrepro.plan.schema import Plan, Run
+from accelrepro.plan.tasks import TASKS
 from accelrepro.records import SPARE_RECORD, Record, read_record
 from accelrepro.supervisor import nodes
 from accelrepro.supervisor.inputs import RunInputs, missing_model
 from accelrepro.supervisor.launch import Environment, Launch, Meeting
 from accelrepro.supervisor.process import Ending, run_to_the_end
 from accelrepro.terminal import say
-from accelrepro.worker.protocol import EXIT_STOPPED, FAILURES, OUTCOME
+from accelrepro.worker.protocol import EXIT_STOPPED, FAILURES, OUTCOME, STOPPED
 
 LOG = "run.log"
+_TO_START_AND_END_A_JOB_S = 120
 
 
 def measure(plan: Plan, run: Run) -> None:
@@ -34,7 +36,7 @@ def measure(plan: Plan, run: Run) -> None:
     finished = sum(each.record.exists() for each in plan.runs.values())
     to_run = sum(not each.skip_reason for each in plan.runs.values())
     say(f"run {finished + 1} of {to_run}: {run.label}")
-    provenance = {
+    provenance: dict[str, Any] = {
         "spec": run.identity | {"settings": run.settings},
         "upstream": [read_record(maker.record).finished_at for maker in plan.makers_of(run)],
         "kit": {"version": __version__, "code_digest": layout.code_digest()},
@@ -44,6 +46,7 @@ def measure(plan: Plan, run: Run) -> None:
     if reason := missing_model(plan, run):
         outcome: dict[str, Any] = {"status": "skipped", "reason": reason}
     else:
+        _forget_training_from_another_model(run, provenance["upstream"])
         inputs = RunInputs(plan, run)
         outcome = inputs.for_record() | _work(plan, run, inputs, machine_lock)
     finished_at = datetime.now(timezone.utc).isoformat(timespec="seconds")
@@ -73,6 +76,14 @@ def _job(run: Run) -> dict[str, Any]:
     assert run.allocation
     job = {"job": os.environ["SLURM_JOB_ID"], "node_names": nodes.node_names()}
     return run.allocation.model_dump() | job
+
+
+def _forget_training_from_another_model(run: Run, upstream: list[str | None]) -> None:
+    started_from = run.home / "upstream.json"
+    if started_from.exists() and read_json(started_from) != upstream:
+        shutil.rmtree(run.home / "checkpoints", ignore_errors=True)
+    if upstream:
+        write_json(started_from, upstream)
 
 
 def _take_the_machine(run: Run) -> Path:
@@ -116,22 +127,38 @@ def _work(plan: Plan, run: Run, inputs: RunInputs, machine_lock: Path) -> dict[s
     }
     write_json(run.folder / "spec.json", spec)
     _take_failures(run)
+    (run.folder / STOPPED).unlink(missing_ok=True)
+    time_limit_s, limited_by = _time_limit(plan, run)
     key = run.home.relative_to(layout.RESULTS).as_posix()
     spread = run.allocation if node_count > 1 else None
     ending = run_to_the_end(
         nodes.on_every_node(key, spread) if spread else _launch(plan, run),
         log=run.folder / LOG,
-        time_limit_s=plan.config.time_limit_s,
+        time_limit_s=time_limit_s,
         relay=lambda progress: say(f"  {run.label}: {progress}"),
     )
     failures = _take_failures(run)
     if outcome.exists():
         # srun's tasks are not our children, and would pass for other programs.
         return dict(read_json(outcome), other_load=None if spread else ending.other_load)
-    if ending.interrupted:
+    if ending.timed_out:
+        reason = f"It was stopped after {time_limit_s:g} s, the `{limited_by}`."
+        return {"status": "timed_out", "reason": reason}
+    if ending.interrupted or (run.folder / STOPPED).exists():
         say(f"  {run.label}: stopped. The same command carries on from here.")
         raise SystemExit(EXIT_STOPPED)
-    return _explain(ending, failures, plan.config.time_limit_s)
+    return _explain(ending, failures)
+
+
+def _time_limit(plan: Plan, run: Run) -> tuple[float | None, str]:
+    """A task that cannot resume would only start again in each new job, so it ends within one."""
+    asked = plan.config.time_limit_s
+    if run.allocation and not TASKS[run.task].resumes:
+        job_s = 60 * run.allocation.time_min
+        within_job = max(job_s / 2, job_s - _TO_START_AND_END_A_JOB_S)
+        if not asked or within_job < asked:
+            return within_job, "slurm.time_min"
+    return asked, "time_limit_s"
 
 
 def _launch(plan: Plan, run: Run, meeting: Meeting | None = None) -> Launch:
@@ -158,12 +185,7 @@ def _take_failures(run: Run) -> list[dict[str, Any]]:
     return failures
 
 
-def _explain(
-    ending: Ending, failures: list[dict[str, Any]], time_limit_s: float | None
-) -> dict[str, Any]:
-    if ending.timed_out:
-        reason = f"It was stopped after {time_limit_s:g} s, the `time_limit_s`."
-        return {"status": "timed_out", "reason": reason}
+def _explain(ending: Ending, failures: list[dict[str, Any]]) -> dict[str, Any]:
     # When one rank fails, the others crash for want of it.
     if explained := [failure for failure in failures if not failure.get("crashed")]:
         return explained[0]

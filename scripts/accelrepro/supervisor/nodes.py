@@ -23,7 +23,12 @@ def on_every_node(key: str, allocation: Allocation) -> Launch:
         "--kill-on-bad-exit",
     ]
     join = ["-m", "accelrepro.jobs", "join", str(layout.PLAN), key, head_address(), str(port)]
-    return Launch([*srun, sys.executable, *join], os.environ | layout.python_environment())
+    return Launch(
+        [*srun, sys.executable, *join],
+        os.environ | layout.python_environment(),
+        # srun answers SIGTERM by killing its tasks. This signals them, and spares the job's script.
+        stop_command=["scancel", "--signal=TERM", os.environ["SLURM_JOB_ID"]],
+    )
 
 
 def meeting_at(address: str, port: str, nodes: int) -> Meeting:

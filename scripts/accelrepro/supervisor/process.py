@@ -45,7 +45,10 @@ def run_to_the_end(
         nonlocal stop_asked_at
         if stop_asked_at is None:
             stop_asked_at = time.monotonic()
-            worker.terminate()
+            if launch.stop_command:
+                subprocess.run(launch.stop_command, check=False)
+            else:
+                worker.terminate()
 
     with log.open("ab") as output, log.open("rb") as written:
         written.seek(0, os.SEEK_END)
@@ -102,6 +105,18 @@ def _relay_progress(written: IO[bytes], relay: Callable[[str], None]) -> None:
 
 def _kills_for_memory() -> int:
     """Count the kernel's kills for memory, which look like any other SIGKILL to the parent."""
-    statistics = Path("/proc/vmstat")
-    count = statistics.exists() and re.search(r"oom_kill (\d+)", statistics.read_text())
-    return int(count[1]) if count else 0
+    for statistics in [*_of_the_job(), Path("/proc/vmstat")]:
+        if statistics.exists() and (count := re.search(r"oom_kill (\d+)", statistics.read_text())):
+            return int(count[1])
+    return 0
+
+
+def _of_the_job() -> list[Path]:
+    """Return where a SLURM job's own kills are counted; the node's include its neighbours'."""
+    groups = Path("/proc/self/cgroup")
+    listed = groups.read_text() if groups.exists() else ""
+    root = Path("/sys/fs/cgroup")
+    return [
+        root / "memory" / step / "memory.oom_control" if is_v1 else root / step / "memory.events"
+        for is_v1, step in re.findall(r"^\d+:(memory)?:/(.*\bjob_\d+.*)$", listed, re.MULTILINE)
+    ]

@@ -5,22 +5,27 @@ import importlib
 import os
 import sys
 import traceback
+from contextlib import nullcontext
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 from accelrepro.errors import UserError
 from accelrepro.files import lock, read_json, write_json
+from accelrepro.worker.checks.guard import guarding
 from accelrepro.worker.protocol import (
     EXIT_STOPPED,
     FAILURES,
     OUTCOME,
+    STOPPED,
     Crashed,
     Failed,
     Stopped,
     Unsupported,
 )
 
+# A command's settings are the program's own, whatever their names; a conversion computes nothing.
+_NOT_PROBED = ("command", "convert")
 _OUT_OF_MEMORY = (
     "out of memory",
     "can't allocate memory",
@@ -39,8 +44,10 @@ def main(spec_path: Path) -> int:
         os.environ["HF_HUB_OFFLINE"] = "1"
     outcome: dict[str, Any] = {}
     try:
-        _run(spec, outcome)
+        with guarding(spec) if spec["task"] == "check" else nullcontext():
+            _run(spec, outcome)
     except (Stopped, KeyboardInterrupt):
+        (Path(spec["output"]) / STOPPED).touch()
         return EXIT_STOPPED
     except Exception as error:
         traceback.print_exc()
@@ -74,7 +81,7 @@ def _run(spec: dict[str, Any], outcome: dict[str, Any]) -> None:
     job = Job(spec, accelerator)
     outcome["observed"] = job.observed
     job.observed["threads"] = torch.get_num_threads()
-    if spec["task"] != "command":  # its settings are the program's own, whatever their names
+    if spec["task"] not in _NOT_PROBED:
         probe(job)
     task = importlib.import_module(f"accelrepro.worker.tasks.{spec['task']}")
     gc.freeze()

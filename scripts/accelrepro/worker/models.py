@@ -90,11 +90,12 @@ def _load_weights(job: Job, config: Any, **how: Any) -> Any:
         model, loading = load(weights, trust_remote_code=False, **how)
     else:
         load = transformers.MODEL_FOR_CAUSAL_LM_MAPPING[type(config)].from_pretrained
-        state = dict(Skeleton(config).checked(checkpoints.open_weights(weights, config)))
+        stored = Skeleton(config).checked(checkpoints.open_weights(weights, config))
+        state = {name: stored[name].to(how["dtype"]) for name in stored}  # never two whole copies
         model, loading = load(None, state_dict=state, **how)
         if (Path(job.model["folder"]) / "generation_config.json").exists():
-            stored = transformers.GenerationConfig.from_pretrained(job.model["folder"])
-            model.generation_config = stored
+            load = transformers.GenerationConfig.from_pretrained
+            model.generation_config = load(job.model["folder"])
     refuse_missing(loading["missing_keys"])
     return with_adapters(job, model).eval()
 

@@ -45,6 +45,8 @@ def _obstacles(job: Job) -> Iterator[str | None]:
             f"`pipeline_parallel` needs torch 2.7 or later, and this is {torch.__version__}. "
             "Upgrade it, or use `tensor_parallel`."
         )
+    if strategy == "fsdp" and job.device.type == "cpu" and torch_release() < (2, 7):
+        yield f"On a CPU, `fsdp` needs torch 2.7 or later, and this is {torch.__version__}."
     if settings.get("quantization", "none") != "none":
         yield accelerator.why_no_quantization()
     if settings.get("attention") == "flash_attention_2":
@@ -56,10 +58,15 @@ def _emulation(job: Job, precision: str) -> str | None:
     lacking = f"This device has no native {precision}"
     if job.accelerator.lacks_precision(precision):
         return f"{lacking}."
+    # Threads that wait for a busy core would hide the difference.
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
     try:
         slowdown = _product_seconds(job, DTYPES[precision]) / _product_seconds(job, torch.float32)
     except (RuntimeError, TypeError) as error:
         raise Unsupported(f"{lacking}: {error}") from error
+    finally:
+        torch.set_num_threads(threads)
     if slowdown > _EMULATED_IF_SLOWER_BY:
         return f"{lacking}: a matrix product takes {slowdown:.0f} times as long as in fp32."
     return None

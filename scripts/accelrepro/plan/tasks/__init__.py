@@ -1,6 +1,7 @@
 """The tasks that a study can name."""
 
 from accelrepro.plan.tasks import (
+    check,
     classify,
     command,
     convert,
@@ -20,4 +21,5 @@ TASKS = {
     "perplexity": perplexity.TASK,
     "convert": convert.TASK,
     "command": command.TASK,
+    "check": check.TASK,
 }

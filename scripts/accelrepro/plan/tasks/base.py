@@ -99,4 +99,5 @@ class Task:
     optional: tuple[str, ...] = ()
     modality: Literal["text", "images"] | None = "text"  # of its model and data; None for any
     needs_tokenizer: bool = False  # to prepare its data
+    resumes: bool = False  # from a checkpoint, if it is stopped
     same_for_all_variants: tuple[str, ...] = ()

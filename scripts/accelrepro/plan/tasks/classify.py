@@ -47,6 +47,8 @@ class ClassifySettings(LoraSettings, TrainingSettings):
             raise ValueError("`compile` takes one process, and no `strategy`.")
         if self.channels_last and self.strategy != "ddp":
             raise ValueError("`channels_last` needs `strategy: ddp`; the others flatten kernels.")
+        if self.precision == "fp16" and self.strategy.startswith("zero"):
+            raise ValueError("ZeRO's fp16 weights do not go with batch statistics. Use bf16.")
         if self.cache_features and self.strategy in ("zero3", "fsdp"):
             raise ValueError("`cache_features` needs the whole network in every process.")
         return self
@@ -76,5 +78,6 @@ TASK = Task(
     method_version=1,
     optional=("test_data",),
     modality="images",
+    resumes=True,
     same_for_all_variants=SPLIT,
 )

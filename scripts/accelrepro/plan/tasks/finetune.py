@@ -67,5 +67,6 @@ TASK = Task(
     method_version=1,
     optional=("tokenizer",),
     needs_tokenizer=True,
+    resumes=True,
     same_for_all_variants=(*SPLIT, "eval_limit", *_SHAPE_THE_ROWS),
 )

@@ -68,5 +68,6 @@ TASK = Task(
     method_version=1,
     optional=("tokenizer",),
     needs_tokenizer=True,
+    resumes=True,
     same_for_all_variants=(*SPLIT, "split", "eval_limit", "max_length", "append_eod"),
 )

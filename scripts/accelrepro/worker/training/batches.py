@@ -60,6 +60,16 @@ def pack(rows: Sequence[Row], attention: str = "sdpa", line_tokens: int = _LINE_
     return _tensors(input_ids=input_ids, position_ids=position_ids, labels=labels)
 
 
+def widen(batch: Batch, width: int) -> Batch:
+    """Pad a batch further, to that many tokens a line."""
+    lines, now = batch["input_ids"].shape
+    fillers = {"labels": torch.tensor(IGNORED), "position_ids": torch.arange(width - now)}
+    return {
+        name: torch.cat([each, fillers.get(name, torch.tensor(0)).expand(lines, width - now)], 1)
+        for name, each in batch.items()
+    }
+
+
 def within_documents(rows: Sequence[Row], device: torch.device, attention: str) -> torch.Tensor:
     """Return the mask under which a token of these padded rows sees only its own document."""
     documents = np.full((len(rows), max(map(_length, rows))), -1)

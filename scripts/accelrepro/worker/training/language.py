@@ -13,7 +13,7 @@ from accelrepro.worker import models
 from accelrepro.worker.job import Job, Result
 from accelrepro.worker.likelihood import Query, logits_only_at, token_logprobs
 from accelrepro.worker.precision import arithmetic
-from accelrepro.worker.training.batches import check_packing, pack, pad, within_documents
+from accelrepro.worker.training.batches import check_packing, pack, pad, widen, within_documents
 from accelrepro.worker.training.monitor import Monitor
 from accelrepro.worker.training.objective import Objective, Scored
 from accelrepro.worker.training.rows import Corpus
@@ -23,6 +23,8 @@ _LOOPS = {
     "accelerate": "accelrepro.worker.training.loop",
     "trainer": "accelrepro.worker.training.trainer",
 }
+# DTensor plans its operations anew for every shape, at about a second each, so shapes are kept few.
+_TENSOR_PARALLEL_WIDTH = 32
 
 
 class NextToken(Objective):
@@ -46,7 +48,8 @@ class NextToken(Objective):
     def most_tokens_in_a_batch(self) -> int:
         """Count the padding too. A packed line is at most one row longer than its fair share."""
         settings = self._job.settings
-        return int(settings.batch_size * self.longest * (2 if settings.packing else 1))
+        width = self.longest * (2 if settings.packing else 1) + _TENSOR_PARALLEL_WIDTH
+        return int(settings.batch_size * width)
 
     def arithmetic(self) -> AbstractContextManager[Any]:
         return arithmetic(self._job, self._trained_type)
@@ -59,6 +62,9 @@ class NextToken(Objective):
         settings = self._job.settings
         rows = self.rows.take(items)
         batch = pack(rows, settings.attention) if settings.packing else pad(rows)
+        if settings.tensor_parallel > 1 and not getattr(settings, "concatenate", False):
+            width = -(-batch["labels"].shape[1] // _TENSOR_PARALLEL_WIDTH) * _TENSOR_PARALLEL_WIDTH
+            batch = widen(batch, width if settings.packing else min(width, self.longest))
         labels = batch.pop("labels")
         targets = torch.nn.functional.pad(labels[:, 1:], (0, 1), value=IGNORED).flatten()
         head: AbstractContextManager[None] = nullcontext()

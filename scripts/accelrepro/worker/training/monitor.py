@@ -47,6 +47,8 @@ class Monitor:
             self.initial_scores = [Scored(*each) for each in progress["initial_scores"]]
             job.stopwatch.add(progress["stopwatches"][self.ranks.mine])
             job.observed["resumed_at_step"] = self.step
+            if earlier := set(progress["devices"]) - {job.accelerator.device_name()}:
+                job.observed["earlier_devices"] = sorted(earlier)
 
     @property
     def step(self) -> int:
@@ -102,6 +104,7 @@ class Monitor:
                 "epoch_ends_s": self.epoch_ends_s,
                 "initial_scores": self.initial_scores,
                 "stopwatches": stopwatches,
+                "devices": [self._job.accelerator.device_name(), *self._earlier_devices()],
             }
             self.checkpoints.commit(self.step, progress)
         self.ranks.wait_for_all()
@@ -119,9 +122,10 @@ class Monitor:
             self._test_loss = self._mean_loss(self._scores(range(first, first + size)))
         amount = sum(update.get(self._objective.unit, 0) for update in self.history)
         rate = amount / self._job.stopwatch.seconds[WORK]
+        flops = None if self._earlier_devices() else self._flops_per_unit  # under another ceiling
         # In all processes at once, as they worked: on a CPU they share the memory and the clock.
         self._rates = {f"{self._objective.unit}_per_s": rate} | utilisation.training_metrics(
-            self._job, self._flops_per_unit, rate, self.ranks.count
+            self._job, flops, rate, self.ranks.count
         )
         self._rank_peaks = self.ranks.gather(self._job.stopwatch.peak_memory_bytes)
         self._job.stopwatch.peak_memory_bytes = max(filter(None, self._rank_peaks), default=None)
@@ -151,6 +155,10 @@ class Monitor:
                 "rank_memory_mib": [peak and peak / 2**20 for peak in self._rank_peaks],
             },
         )
+
+    def _earlier_devices(self) -> list[str]:
+        """Name the other kinds of device on which parts of this run were timed."""
+        return list(self._job.observed.get("earlier_devices", []))
 
     def _ask_to_stop(self, *_: Any) -> None:
         self._stop_asked = True

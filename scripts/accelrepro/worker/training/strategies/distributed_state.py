@@ -6,10 +6,11 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from torch.distributed.checkpoint import state_dict_loader
 from torch.distributed.checkpoint.api import CheckpointException
-from torch.distributed.checkpoint.state_dict_loader import load
 from torch.distributed.checkpoint.state_dict_saver import save
 
+from accelrepro.worker.accelerators.software import torch_release
 from accelrepro.worker.checkpoints.unpickling import DcpReader
 
 
@@ -22,6 +23,9 @@ def load_distributed(state: dict[str, Any], folder: Path, alone: bool = False) -
     """Fill the tensors of `state` in place; `alone`, without the other processes."""
     with _first_cause(), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "torch.distributed is disabled")
+        warnings.filterwarnings("ignore", "`load_state_dict` is deprecated")
+        # In torch 2.6 only the older function takes `no_dist`.
+        load = getattr(state_dict_loader, "load" if torch_release() > (2, 6) else "load_state_dict")
         load(state, storage_reader=DcpReader(folder), no_dist=alone)
 
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from accelrepro.worker.protocol import Unsupported
 from accelrepro.worker.training.optimizers import LossScale, make_optimizer
 from accelrepro.worker.training.strategies.base import Pass, Strategy
 
@@ -18,6 +19,8 @@ class Stepping(Strategy):
         """Call once the parameters are divided, and in their places."""
         settings = self.settings
         self.trained = [each for each in self.model.parameters() if each.requires_grad]
+        if not self.trained:
+            raise Unsupported("A pipeline stage has nothing to train. Name more `lora_targets`.")
         fused = self.job.accelerator.has_fused_adam or settings.cpu_offload
         self.optimizer = make_optimizer(settings, self.trained, fused)
         self.scale = LossScale(settings.loss_scale if settings.precision == "fp16" else 1)

@@ -1,6 +1,6 @@
 """Megatron's division of each layer, and of the sequence between layers, in DTensor's styles."""
 
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import nn
@@ -96,7 +96,11 @@ def _share_the_sequence(model: Any, blocks: list[Any], mesh: DeviceMesh) -> None
         return whole.redistribute(placements=[_BY_POSITION]), *inputs[1:]
 
     def gather(_: nn.Module, __: Any, output: DTensor) -> DTensor:
-        return output.redistribute(placements=[_WHOLE])  # once, for all projections that follow
+        whole = output.redistribute(placements=[_WHOLE])  # once, for all projections that follow
+        if whole.to_local().is_contiguous():
+            return whole
+        # torch 2.6 cuts off the padding of an uneven sequence, and still takes it for contiguous.
+        return cast(DTensor, whole.clone(memory_format=torch.contiguous_format))
 
     blocks[0].register_forward_pre_hook(scatter)
     for block in blocks:

@@ -1,6 +1,7 @@
 """`zero1`, `zero2` and `zero3`, by DeepSpeed."""
 
 import os
+from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
@@ -25,13 +26,15 @@ class Zero(Strategy):
         super().__init__(job, objective, monitor)
         self._deepspeed = _import_deepspeed(job)
         self._hollow = hollow_copy(self.model)
+        passes = monitor.recipe.items_per_update // (self.replicas * self.settings.batch_size)
+        config = _config(job, passes, objective.trained_parameters())
         trained = [each for each in self.model.parameters() if each.requires_grad]
         fused = job.accelerator.has_fused_adam or self.settings.cpu_offload
-        passes = monitor.recipe.items_per_update // (self.replicas * self.settings.batch_size)
+        optimizer = make_optimizer(self.settings, trained, fused)  # while they have their shapes
+        if self.settings.strategy == "zero3":
+            self._partition(config)
         self._engine, *_ = self._deepspeed.initialize(
-            model=self.model,
-            optimizer=make_optimizer(self.settings, trained, fused),
-            config=_config(job, passes, sum(each.numel() for each in trained)),
+            model=self.model, optimizer=optimizer, config=config
         )
         confirm(
             job,
@@ -63,6 +66,16 @@ class Zero(Strategy):
             fill(self._hollow, tensors)
         return self._hollow
 
+    def _partition(self, config: dict[str, Any]) -> None:
+        """A parameter at a time. Left to itself, the engine moves the whole model to the device."""
+        if _works_in_16_bits(self.settings):
+            for parameter in self.model.parameters():
+                parameter.data = parameter.data.to(DTYPES[self.settings.precision])
+        for buffer in self.model.buffers():
+            buffer.data = buffer.data.to(self.job.device)
+        self._deepspeed.init_distributed()
+        self._deepspeed.zero.Init(module=self.model, config_dict_or_path=config)
+
     def _update(self, passes: list[Pass], learning_rate: float) -> torch.Tensor:
         for group in self._engine.optimizer.param_groups:
             group["lr"] = learning_rate
@@ -93,10 +106,19 @@ def _import_deepspeed(job: Job) -> Any:
         raise Unsupported(f"DeepSpeed cannot be used on this device: {error}") from error
     if not is_fit:
         raise Unsupported("DeepSpeed does not train in fp16 on this device.")
-    # Only inference uses this kernel. It takes a minute to compile, and if that is killed, a
-    # lock stays behind on which every later run waits.
-    deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
+    # None of its compiled kernels is used here. Merely looking for them takes seconds. One would
+    # be built regardless, for a minute, and if that is killed, every later run waits on its lock.
+    deepspeed.ops.__compatible_ops__ = defaultdict(bool)
     return deepspeed
+
+
+def _works_in_16_bits(settings: Any) -> bool:
+    """Say whether the engine computes with 16-bit copies of the weights, as it must in fp16.
+
+    A classifier has no `weights_precision`, and keeps fp32 for the sake of its batch statistics.
+    """
+    may_round = getattr(settings, "weights_precision", "fp32") != "fp32"
+    return bool(settings.precision == "fp16" or (settings.precision == "bf16" and may_round))
 
 
 def _config(job: Job, passes: int, trained_count: int) -> dict[str, Any]:
@@ -110,8 +132,6 @@ def _config(job: Job, passes: int, trained_count: int) -> dict[str, Any]:
     if settings.cpu_offload:
         offload = {"device": "cpu", "pin_memory": job.device.type != "cpu"}
         zero |= {"offload_optimizer": offload} | ({"offload_param": offload} if stage == 3 else {})
-    # A classifier keeps fp32 weights where it can, for the sake of its batch statistics.
-    keeps_fp32 = getattr(settings, "weights_precision", "fp32") == "fp32"
     return {
         "train_micro_batch_size_per_gpu": settings.batch_size,
         "gradient_accumulation_steps": passes,
@@ -123,7 +143,7 @@ def _config(job: Job, passes: int, trained_count: int) -> dict[str, Any]:
             "enabled": settings.precision != "fp32",
             "dtype": str(DTYPES[settings.precision]).removeprefix("torch."),
         },
-        "bf16": {"enabled": settings.precision == "bf16" and not keeps_fp32},
+        "bf16": {"enabled": settings.precision == "bf16" and _works_in_16_bits(settings)},
         "fp16": {
             "enabled": settings.precision == "fp16",
             "initial_scale_power": settings.loss_scale.bit_length() - 1,
