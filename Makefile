@@ -2,14 +2,18 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
+PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadgroup
 
-.PHONY: report test lint setup docs lock
+.PHONY: report test test-platforms lint setup docs lock
 
 report: $(INSTALLED)
 	$(BIN)/snakemake --cores 8 reports/summary.pdf
 
 test: $(INSTALLED)
-	$(BIN)/pytest
+	$(PYTEST) -m 'not platform'
+
+test-platforms: $(INSTALLED)
+	$(PYTEST) -m platform
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -4,10 +4,21 @@ from pathlib import Path
 
 import pytest
 
+# Tests run side by side, and threads that spin while they wait would take each other's cores.
+os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+
 from support import tiny_models
 from support.in_process import run_spec, write_spec
 from support.project import Project
 from support.stand_in_hub import StandInHub
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Keep in one process the tests that share dear fixtures: a file's, or all with an image."""
+    for item in items:
+        has_image = item.path.parent.name == "containers"
+        item.add_marker(pytest.mark.xdist_group("containers" if has_image else item.path.stem))
 
 
 @pytest.fixture(scope="session")
