@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
-from accelrepro.errors import plain_errors
+from accelrepro.errors import UserError, plain_errors
 from accelrepro.files import write_json
 from accelrepro.plan.schema import Plan
 from accelrepro.terminal import say
@@ -68,9 +68,11 @@ def analyse(plan: Plan) -> None:
     from accelrepro import layout
     from accelrepro.analysis.loading import load_results
     from accelrepro.analysis.summarise import summarise
+    from accelrepro.language import speaking
     from accelrepro.result_sets.joining import with_result_sets
 
-    summary = with_result_sets(plan, summarise(plan, load_results(plan)))
+    with speaking(plan.config.language):
+        summary = with_result_sets(plan, summarise(plan, load_results(plan)))
     write_json(layout.SUMMARY, summary.model_dump())
 
 
@@ -79,7 +81,15 @@ def report(plan: Plan) -> None:
     from accelrepro.report.render import render
 
     say("rendering the report")
-    render(layout.SUMMARY)
+    try:
+        render(layout.SUMMARY)
+    except (UserError, OSError):
+        raise
+    except Exception:
+        from accelrepro.result_sets.joining import refuse_what_cannot_be_drawn
+
+        refuse_what_cannot_be_drawn(plan, render)
+        raise
 
 
 def pack(plan: Plan) -> None:

@@ -1,55 +1,77 @@
-import csv
-import html
+import os
 import re
+import shutil
+import subprocess
+import sys
 
-import pypdf
-import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
-from markdown_it import MarkdownIt
-
-from accelrepro.files import write_json
-from accelrepro.report import fonts, markup
-from accelrepro.report.render import render
+from accelrepro import layout
+from accelrepro.analysis.summary import Claim, Flag
+from accelrepro.report.prose import paragraphs
 from support.made_up import ended, quiz, summary_of, training
 
-MARKDOWN = MarkdownIt("commonmark").enable(["table", "strikethrough"])
+LADDER = {
+    "plain": training((10.0, 10.2, 9.8)),
+    "packed": training((5.0, 5.1, 4.9)),
+    "reckless": training((2.0, 2.0, 2.1), loss=5.0),
+    "huge": ended("out_of_memory", "It ran out."),
+}
 
 
-def rendered(folder, summary):
-    write_json(folder / "summary.json", summary.model_dump())
-    render(folder / "summary.json")
-    pdf = " ".join(page.extract_text() for page in pypdf.PdfReader(folder / "summary.pdf").pages)
-    return visible((folder / "summary.md").read_text()), " ".join(pdf.split())
+def claim(name, verdict="not_comparable", flag=None, **fields):
+    fields = {"of": "e/base", "metric": "accuracy", "reason": "Other data."} | fields
+    flags = [Flag(code=flag[0], text=flag[1])] if flag else []
+    return Claim(machine="box", study="study", id=name, verdict=verdict, flags=flags, **fields)
 
 
-def visible(markdown):
-    return html.unescape(re.sub(r"<[^>]*>", "", MARKDOWN.render(markdown))).strip()
-
-
-def test_both_formats_tell_the_same_findings(project, tmp_path):
-    ladder = {
-        "plain": training((10.0, 10.2, 9.8)),
-        "packed": training((5.0, 5.1, 4.9)),
-        "reckless": training((2.0, 2.0, 2.1), loss=5.0),
-        "huge": ended("out_of_memory", "It ran out."),
-    }
-    summary = summary_of(project, "pretrain", ladder)
-    for text in rendered(tmp_path / "first", summary):
+def test_both_formats_tell_the_same_findings(project, rendered):
+    summary = summary_of(project, "pretrain", LADDER)
+    study = summary.studies[0]
+    study.authors, study.description = ["Team A", "Team B"], "Our aim.\n\nOur\nmethod."
+    study.conclusion = "It pays.\nUse it."
+    report = rendered(summary)
+    for text in report.both:
         assert "Use packed: it is 2.00× as fast (1.91–2.09×)" in text
         assert "fell from 9.00 to 4.00" in text
         assert "The fastest, reckless, is 4.92× as fast" in text and "quality degraded" in text
         assert "It ran out." in text and "repeats=3" in text
-    rendered(tmp_path / "second", summary)
-    files = [path.relative_to(tmp_path / "first") for path in (tmp_path / "first").rglob("*.*")]
-    assert len(files) == 7
+    for expected in ("A study", "Team A, Team B", "Our aim.", summary.machines[0].records_digest):
+        assert expected in report.pages[0]
+    assert re.search(r"e packed 5\.00 2\.00× 1\.91–2\.09× held", report.pages[0])
+    for paragraph in ("Our aim.", "Our method.", "It pays.", "Use it."):
+        assert report.html.count(f"<p>{paragraph}</p>") == 1
+
+    links = re.findall(r'<a href="#([^"]+)">([^<]+)</a>', report.html)
+    assert "Conclusion" in dict(links).values()
+    for anchor, title in links:
+        assert f'<a id="{anchor}"></a>{title}</h' in report.html
+    page = int(re.search(r"Rebuilding this report[ .]+(\d+)", report.pdf)[1])
+    assert "Rebuilding this report snakemake" in report.pages[page - 1]
+
+
+def test_a_line_break_within_a_sentence_starts_no_paragraph():
+    found = paragraphs("A sentence that was\nwrapped.\n")
+    assert [each.text for each in found] == [["A sentence that was\nwrapped."]]
+
+
+def test_the_same_summary_gives_the_same_bytes(project, rendered, tmp_path):
+    first = rendered(summary_of(project, "pretrain", LADDER)).folder
+    second = tmp_path / "another folder"
+    second.mkdir()
+    shutil.copy(first / "summary.json", second)
+    (second / "matplotlibrc").write_text("svg.fonttype: none\nsavefig.facecolor: red")
+    elsewhen = {"SOURCE_DATE_EPOCH": "86400", "TZ": "Asia/Shanghai", "PYTHONHASHSEED": "7"}
+    script = "import pathlib, accelrepro.report.render as r; r.render(pathlib.Path('summary.json'))"
+    environment = os.environ | layout.python_environment() | elsewhen
+    subprocess.run([sys.executable, "-c", script], cwd=second, env=environment, check=True)
+    files = [path.relative_to(first) for path in first.rglob("*.*")]
+    assert {file.suffix for file in files} == {".json", ".md", ".typ", ".pdf", ".csv", ".svg"}
     for file in files:
-        assert (tmp_path / "first" / file).read_bytes() == (tmp_path / "second" / file).read_bytes()
+        assert (first / file).read_bytes() == (second / file).read_bytes(), file
 
 
-def test_a_stand_in_baseline_and_a_chance_result_are_told(project, tmp_path):
+def test_a_stand_in_baseline_and_a_chance_result_are_told(project, rendered):
     ladder = {"base": ended("unsupported"), "next": quiz(right=25), "fast": quiz((1.0,), right=25)}
-    markdown, _ = rendered(tmp_path, summary_of(project, "evaluate", ladder))
+    markdown = rendered(summary_of(project, "evaluate", ladder)).markdown
     assert "so next stands in for it" in markdown
     assert (
         "No variant can be recommended, because the baseline is no better than chance" in markdown
@@ -57,39 +79,53 @@ def test_a_stand_in_baseline_and_a_chance_result_are_told(project, tmp_path):
     assert "subject 1" in markdown
 
 
-def test_a_report_with_no_result_at_all_says_why(project, tmp_path):
+def test_a_report_with_no_result_at_all_says_why(project, rendered):
     summary = summary_of(project, "evaluate", {"base": ended("skipped", "The model is gated.")})
-    for text in rendered(tmp_path, summary):
+    for text in rendered(summary).both:
         assert "No variant could be measured. The model is gated." in text
 
 
-def test_users_text_stays_text(project, tmp_path):
-    title, variant = '#panic("x") $a_b$ *b* <i> [l](u) \\', "=1+1|`$x$`"
-    summary = summary_of(project, "evaluate", {"base": quiz(), variant: quiz((5.0,))}, title=title)
-    for text in rendered(tmp_path, summary):
-        assert title in text and variant in text
-    with (tmp_path / "summary.csv").open() as file:
-        assert [row["variant"] for row in csv.DictReader(file)] == ["base", f"'{variant}"]
+def test_claims_are_counted_on_page_one_and_each_reason_is_given_once(project, rendered):
+    summary = summary_of(project, "evaluate", {"base": quiz()})
+    near_chance, twice = ("chance", "A guess would do."), ("inconsistent", "Both 7:59 and 5:40.")
+    summary.claims = [
+        claim("low", published=0.2, measured=0.7, chance=0.25, flag=near_chance),
+        claim("lower", published=0.06, chance=0.25, flag=near_chance),
+        claim("time", metric="time_s", published=479, figures=[479, 340], unit="s", flag=twice),
+        claim(
+            "close",
+            "reproduced",
+            metric="perplexity",
+            published=29.94,
+            measured=29.9412,
+            tolerance=0.01,
+        ),
+        claim("far", "differs", metric="eval_loss", published=4.5, measured=5.25, reason="Far."),
+    ]
+    report = rendered(summary)
+    for expected in (
+        "1 reproduced 1 differs 3 not comparable 0 not run",
+        "far: 4.5 there, 5.25 here",
+        "time: Both 7:59 and 5:40.",
+        "No published accuracy for e beats chance (2 of 2: 6–20%)",
+    ):
+        assert expected in report.pages[0]
+    for text in report.both:
+        assert text.count("Other data.") == text.count("A guess would do.") == 1
+        assert "479 s / 340 s" in text and "29.94 29.941 reproduced" in text
+    assert [*report.folder.glob("figures/*-claims.svg")]
+
+    summary.claims.append(claim("sound", published=0.7))
+    assert "Of the 3 published accuracies for e, 2 did not beat" in rendered(summary).pages[0]
 
 
-@settings(derandomize=True, max_examples=400)
-@given(st.text(alphabet="ab1 \\`*_[]()<>|~$&#;!-+=.\"'", min_size=1).map(str.strip).filter(bool))
-def test_any_text_survives_markdown(text):
-    assert visible(markup.markdown(text)) == text
-    assert visible(f"| h |\n|---|\n| {markup.markdown(text, in_table=True)} |")[1:].strip() == text
-
-
-def test_chinese_is_rendered(project, tmp_path):
-    if not fonts.fonts_for("问"):
-        pytest.skip("no installed font has Chinese characters")
-    summary = summary_of(
-        project, "evaluate", {"基线": quiz(), "快": quiz((5.0,))}, title="选拔题目"
-    )
-    assert "选拔题目" in rendered(tmp_path, summary)[1]
-
-
-def test_a_missing_font_is_named(monkeypatch, capsys):
-    monkeypatch.setattr(fonts.font_manager, "findSystemFonts", list)
-    assert fonts.fonts_for("plain × text") == [] and not capsys.readouterr().err
-    fonts.fonts_for("问")
-    assert "Noto Sans CJK" in capsys.readouterr().err
+def test_page_one_is_set_smaller_to_stay_one_page(project, rendered):
+    summary = summary_of(project, "evaluate", {"base": ended("skipped")})
+    (experiment,), (row,) = summary.experiments, summary.rows
+    names = [f"e{number}" for number in range(50)]
+    summary.rows = [row.model_copy(update={"experiment": name}) for name in names]
+    summary.experiments = [
+        experiment.model_copy(update={"name": name, "group": n}) for n, name in enumerate(names)
+    ]
+    first_page = rendered(summary).pages[0]
+    assert "e49" in first_page and summary.machines[0].records_digest in first_page

@@ -20,7 +20,7 @@ from accelrepro.report.blocks import (
     Table,
     Text,
 )
-from accelrepro.report.prose import joined, rich
+from accelrepro.report.prose import joined, rich, with_code
 
 _MOST_NAMED = 40  # variants, for one cause
 
@@ -111,7 +111,11 @@ def not_run(summary: Summary) -> Iterator[Block]:
         for (status, reason), rows in by_cause.items():
             log = tr("Log: {path}", path=f"{rows[0].folder}/run.log") if status == "failed" else ""
             lines.append(
-                [Cell(_variants(rows)), Cell(term(status), tone=status), Cell(reason, log)]
+                [
+                    Cell(_variants(rows)),
+                    Cell(term(status), tone=status),
+                    Cell(with_code(reason), log),
+                ]
             )
     if lines:
         yield Table([tr("Variant"), tr("Outcome"), tr("Why")], lines, widths={0: 1, 2: 1.5})

@@ -1,7 +1,10 @@
 """The parts of a report, free of any markup: both templates draw the same list of them."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import TypeVar
+
+T = TypeVar("T")
 
 
 class Name(str):
@@ -66,13 +69,20 @@ class Table:
     header: list[str]  # none for a table of names and values
     rows: list[list[Cell]]
     numeric: Collection[int] = ()  # the columns that are aligned right
-    widths: dict[int, float] = field(default_factory=dict)  # column → share of the spare width
+    widths: Mapping[int, float] = field(default_factory=dict)  # column → share of the spare width
     highlighted: Collection[int] = ()
     is_dense: bool = False  # details follow on the same line
 
     @classmethod
     def of_facts(cls, facts: dict[str, Cell]) -> "Table":
         return cls([], [[Cell(Strong(name)), cell] for name, cell in facts.items()], widths={1: 1})
+
+
+def evenly(columns: Sequence[T], at_most: int) -> list[Sequence[T]]:
+    """Share out what is too wide for one table among as few as will hold it."""
+    tables = -(-len(columns) // at_most)
+    size = -(-len(columns) // (tables or 1))
+    return [columns[start : start + size] for start in range(0, len(columns), size or 1)]
 
 
 @dataclass

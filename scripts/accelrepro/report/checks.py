@@ -9,7 +9,7 @@ from accelrepro.plan.tasks.check import CHECKS
 from accelrepro.report import wording
 from accelrepro.report.blocks import Block, Cell, Name, Paragraph, Strong, Table, Text
 from accelrepro.report.groups import Group
-from accelrepro.report.prose import names, passage, rich, stopped
+from accelrepro.report.prose import names, passage, rich, stopped, with_code
 from accelrepro.report.wording import error
 
 __all__ = ["error", "findings", "rates", "section", "verdict"]
@@ -77,7 +77,7 @@ def _line(row: Row) -> list[Cell]:
     covers, remedy = (translated(text).format(**row.settings) for text in check[:2])
     remark = Cell(_rates(row), tr("The error is in {place}.", place=row.observed.get("error_in")))
     if row.reason:
-        remark = Cell("" if row.status in _NOT_WRONG else remedy, row.reason)
+        remark = Cell("" if row.status in _NOT_WRONG else with_code(remedy), with_code(row.reason))
     return [
         Cell(Name(row.variant), covers),
         Cell(term(row.status), tone=tones.get(row.status, row.status)),

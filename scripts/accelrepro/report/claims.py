@@ -1,16 +1,18 @@
 """Published beside measured: a line for each claim, and each distinct reason once."""
 
+import math
 from collections.abc import Iterable, Iterator
 
 from accelrepro.analysis.summary import Claim, Study, Summary
 from accelrepro.language import phrases, term, tr
 from accelrepro.report import wording
-from accelrepro.report.blocks import Block, Cell, Heading, Name, Notes, Table, Text
+from accelrepro.report.blocks import Block, Cell, Heading, Name, Notes, Table, Text, evenly
 from accelrepro.report.figures import Figures
 from accelrepro.report.figures import published as chart
-from accelrepro.report.prose import lead_in, passage
+from accelrepro.report.prose import lead_in, passage, with_code
 
 _MACHINES_IN_A_TABLE = 3
+_MOST_DIGITS = 7
 
 Alike = list[Claim]  # one claim, as judged on each machine
 
@@ -22,67 +24,90 @@ def section(summary: Summary, study: Study, figures: Figures) -> Iterator[Block]
     yield Heading(1 if len(summary.studies) == 1 else 2, tr("Published beside measured"))
     if figure := chart.draw(figures, study.name, alike_of(claims)):
         yield figure
-    yield from table(
-        claims, [tr("Claim"), tr("Published"), tr("Measured")], len(summary.machines) > 1
-    )
+    if len(summary.machines) > 1:
+        yield from _side_by_side(claims)
+    else:
+        yield from table(claims, tr("Claim"), tr("Published"), tr("Measured"))
 
 
 def alike_of(claims: Iterable[Claim]) -> list[Alike]:
     """Two machines' studies may give one name to claims that are not the same."""
     alike: dict[tuple[object, ...], Alike] = {}
     for each in claims:
-        figures = frozenset(each.figures or [each.published])
+        figures = frozenset([*each.figures, each.published])
         key = (each.study, each.id, each.of, each.over, each.metric, each.order, figures)
         alike.setdefault(key, []).append(each)
     return list(alike.values())
 
 
-def table(claims: list[Claim], header: list[str], names_machines: bool = False) -> Iterator[Block]:
-    """`header` names the claim, its figure and ours."""
+def table(claims: list[Claim], what: str, theirs: str, ours: str) -> Iterator[Block]:
+    """For one machine's claims. The others are the headings of a claim and its two figures."""
+    notes = _Notes()
+    has_hardware = any(claim.hardware for claim in claims if claim.origin == "study")
+    lines = [
+        [
+            _subject([claim], notes),
+            *[Cell("", claim.hardware or "")] * has_hardware,
+            _theirs(claim),
+            Cell(measured(claim)),
+            Cell(term(claim.verdict), _why(claim, notes), tone=claim.verdict),
+        ]
+        for claim in claims
+    ]
+    header = [what, *[tr("Hardware")] * has_hardware, theirs, ours, tr("Verdict")]
+    widths = [4, 1.3, 1.25, 1.15, 1.75] if has_hardware else [3.6, 1.5, 1.5, 1.75]
+    numeric = range(len(header) - 3, len(header) - 1)
+    yield Table(header, lines, numeric, dict(enumerate(widths)), is_dense=True)
+    yield from [Notes(notes.texts)] * bool(notes.texts)
+
+
+def _side_by_side(claims: list[Claim]) -> Iterator[Block]:
+    def cell(claim: Claim | None) -> Cell:
+        if not claim:
+            return Cell(wording.UNKNOWN)
+        detail = f"{measured(claim)}\xa0{_why(claim, notes)}".strip()
+        return Cell(term(claim.verdict), detail, tone=claim.verdict)
+
     notes = _Notes()
     machines = list(dict.fromkeys(claim.machine for claim in claims))
-    for start in range(0, len(machines), _MACHINES_IN_A_TABLE):
-        shown = machines[start : start + _MACHINES_IN_A_TABLE]
+    for shown in evenly(machines, _MACHINES_IN_A_TABLE):
         lines = []
         for alike in alike_of(claim for claim in claims if claim.machine in shown):
-            line = [_subject(alike, notes), _theirs(alike[0])]
-            for machine in shown:
-                claim = next((each for each in alike if each.machine == machine), None)
-                line += _ours(claim, notes) if claim else [Cell(""), Cell(wording.UNKNOWN)]
-            lines.append(line)
-        ours = [header[2], tr("Verdict")]
-        if names_machines:
-            ours = [name for machine in shown for name in ("", machine)]
-        numeric = [1, *range(2, 2 + len(ours), 2)]
-        widths = {0: 3.2, 1: 1.3} | {column + 1: 1.2 for column in numeric[1:]}
-        yield Table([*header[:2], *ours], lines, numeric, widths, is_dense=True)
-    if notes.texts:
-        yield Notes(notes.texts)
+            on = {claim.machine: claim for claim in alike}
+            theirs = Cell(_theirs(alike[0]).text, alike[0].hardware or "")
+            lines.append([_subject(alike, notes), theirs, *(cell(on.get(each)) for each in shown)])
+        widths = dict(enumerate([2.6, 1.2, *[1.2] * len(shown)]))
+        yield Table([tr("Claim"), tr("Published"), *shown], lines, widths=widths, is_dense=True)
+    yield from [Notes(notes.texts)] * bool(notes.texts)
 
 
 def published(claim: Claim) -> str:
     if claim.order:
         return tr("higher") if claim.order == "higher" else tr("lower")
-    figures = claim.figures or [claim.published]
-    return " / ".join(dict.fromkeys(_figure(each, claim, 7) for each in figures))
+    # A source's figure is shown as it was printed; a result set's is a measurement like ours.
+    digits = _MOST_DIGITS if claim.origin == "study" else _digits(claim)
+    figures = [*claim.figures, claim.published]
+    return " / ".join(dict.fromkeys(_figure(each, claim, digits) for each in figures))
 
 
 def measured(claim: Claim) -> str:
-    """With as many digits as it takes to tell it from the published figure."""
-    ours, theirs = claim.measured, claim.published
-    apart = (n for n in range(3, 8) if _figure(ours, claim, n) != _figure(theirs, claim, n))
-    return _figure(ours, claim, 7 if ours == theirs else next(apart, 7))
+    return "" if claim.measured is None else _figure(claim.measured, claim, _digits(claim))
+
+
+def _digits(claim: Claim) -> int:
+    """Return as many as it takes to see whether the two figures are within the tolerance."""
+    if not (claim.measured and claim.tolerance):
+        return 4
+    needed = math.log10(abs(claim.measured)) - math.log10(abs(claim.tolerance))
+    return min(max(math.ceil(needed) + 1, 4 if claim.origin == "result_set" else 3), _MOST_DIGITS)
 
 
 def _figure(value: float | None, claim: Claim, digits: int) -> str:
     if value is None:
         return wording.UNKNOWN
-    if claim.origin == "result_set":
-        digits = min(digits, 5)  # a measurement of theirs, not a figure as printed
     number = f"{value:,.0f}" if abs(value) >= 10**digits - 1 else f"{value:,.{digits}g}"
-    return number + (
-        claim.unit or "" if claim.unit in (None, "", "%", "×") else f"\xa0{claim.unit}"
-    )
+    unit = claim.unit or ""
+    return number.replace("-", "−") + (unit if unit in ("", "%", "×") else f" {unit}")
 
 
 class _Notes:
@@ -112,19 +137,10 @@ def _subject(alike: Alike, notes: _Notes) -> Cell:
 
 
 def _theirs(claim: Claim) -> Cell:
-    is_plain = claim.published is None and not claim.order
-    return Cell(
-        "" if is_plain else published(claim), (claim.hardware or "").replace(" × ", "\xa0×\xa0")
-    )
+    return Cell(published(claim) if claim.order or claim.published is not None else "")
 
 
-def _ours(claim: Claim, notes: _Notes) -> list[Cell]:
-    why = notes.mark([claim.reason]) if claim.reason and not _speaks_for_itself(claim) else ""
-    if _speaks_for_itself(claim):
-        why = f"±{_figure(claim.tolerance, claim, 2)}"
-    figure = "" if claim.measured is None else measured(claim)
-    return [Cell(figure), Cell(term(claim.verdict), why, tone=claim.verdict)]
-
-
-def _speaks_for_itself(claim: Claim) -> bool:
-    return claim.verdict == "reproduced" and claim.tolerance is not None
+def _why(claim: Claim, notes: _Notes) -> str:
+    if claim.verdict == "reproduced" and claim.tolerance is not None:  # that needs no words
+        return f"±{_figure(claim.tolerance, claim, 2)}"
+    return notes.mark(with_code(claim.reason))

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from accelrepro.analysis.summary import Row, Subject
 from accelrepro.language import tr
 from accelrepro.report import wording
-from accelrepro.report.blocks import Block, Cell, Heading, Name, Paragraph, Table
+from accelrepro.report.blocks import Block, Cell, Heading, Name, Paragraph, Table, evenly
 from accelrepro.report.figures import Figures, training
 from accelrepro.report.groups import Group
 
@@ -47,11 +47,10 @@ def _metric(name: str, show: Format = wording.number, p95: str = "") -> Callable
 def _across_variants(
     group: Group, first: list[str], lines: Callable[[list[Row]], list[list[Cell]]]
 ) -> Iterator[Table]:
-    measured = group.measured
-    for rows in (measured[start : start + _COLUMNS] for start in range(0, len(measured), _COLUMNS)):
+    for rows in evenly(group.measured, _COLUMNS):
         header = [*first, *(Name(group.label(row)) for row in rows)]
         widths = {0: 1.3} | dict.fromkeys(range(len(first), len(header)), 1)
-        yield Table(header, lines(rows), range(1, len(header)), widths, is_dense=True)
+        yield Table(header, lines(list(rows)), range(1, len(header)), widths, is_dense=True)
 
 
 def _scaling(group: Group) -> Iterator[Block]:
@@ -73,7 +72,9 @@ def _scaling(group: Group) -> Iterator[Block]:
 
     def memory(row: Row) -> Cell:
         known = sorted(filter(None, row.rank_memory_mib))
-        return Cell("–".join(dict.fromkeys(map(wording.whole, known[:1] + known[-1:] or [None]))))
+        return Cell(
+            "–".join(dict.fromkeys(map(wording.whole, known[:1] + known[-1:]))) or wording.UNKNOWN
+        )
 
     yield Heading(3, tr("Scaling"))
     yield _by_variant(
@@ -188,8 +189,8 @@ def _command(group: Group, _: Figures) -> Iterator[Block]:
     reported = (name for row in group.measured for name in row.metrics if name not in shown)
     if names := list(dict.fromkeys(reported)):
         yield Heading(3, tr("Also reported by the program"))
-    for start in range(0, len(names), _COLUMNS):
-        yield _by_variant(group, {name: _metric(name) for name in names[start : start + _COLUMNS]})
+    for some in evenly(names, _COLUMNS):
+        yield _by_variant(group, {name: _metric(name) for name in some})
 
 
 _BY_TASK = {

@@ -7,7 +7,9 @@ from accelrepro.report import checks, wording
 from accelrepro.report.blocks import Name, Text
 from accelrepro.report.groups import Group
 from accelrepro.report.outcomes import OUTCOMES
-from accelrepro.report.prose import lead_in, names, passage, rich
+from accelrepro.report.prose import lead_in, names, passage, rich, with_code
+
+CAVEATS = ("unequal_work", "drift", "noisy")  # the flags that put a speed-up in doubt
 
 
 def headed_findings(group: Group) -> Text:
@@ -27,7 +29,9 @@ def headed_findings(group: Group) -> Text:
 def findings(experiment: Experiment, rows: list[Row]) -> Text:
     by_name = {row.variant: row for row in rows}
     if experiment.baseline is None:
-        return rich("No variant could be measured. {reason}", reason=rows[0].reason)
+        return rich(
+            "No variant could be measured. {reason}", reason=with_code(rows[0].reason or "")
+        )
     baseline = by_name[experiment.baseline]
     others = [row for row in rows if row.status == "ok" and row is not baseline]
     best = by_name.get(experiment.recommended or "", baseline)
@@ -106,7 +110,7 @@ def _caveat(best: Row, baseline: Row) -> Text:
     objections = [
         flag.text[0].lower() + flag.text[1:].rstrip(".。")
         for flag in best.flags
-        if flag.code in ("unequal_work", "drift", "noisy")
+        if flag.code in CAVEATS
     ]
     if best is baseline or not objections:
         return []

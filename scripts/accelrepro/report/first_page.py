@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from accelrepro.analysis.summary import Machine, Summary
 from accelrepro.language import listed, term, tr
 from accelrepro.report import recommendations, reproduction, verdicts, wording
-from accelrepro.report.blocks import Block, Bullets, Name, Paragraph, Text, Title
+from accelrepro.report.blocks import Block, Name, Paragraph, Text, Title
 from accelrepro.report.groups import Group
 from accelrepro.report.prose import as_written, lead_in, paragraphs, passage, rich, title_of
 
@@ -26,7 +26,7 @@ def blocks(summary: Summary, groups: list[Group], findings: list[Block]) -> Iter
             "They show the method at work; their figures are not those of any publication."
         )
         yield Paragraph([caution], is_small=True)
-    yield Bullets([_digest(machine) for machine in _all_machines(summary)], is_small=True)
+    yield from (Paragraph(_digest(machine), is_small=True) for machine in _all_machines(summary))
 
 
 def _title(summary: Summary) -> Title:

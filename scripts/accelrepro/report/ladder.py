@@ -44,7 +44,9 @@ def _table(group: Group) -> Table:
         tr("Quality"),
     ]
     last = len(header) - 1
-    widths = {0: 2.1, last: 1.7} | dict.fromkeys(range(1, last), 1) | {1: 0.8}
+    widths = {0: 1.3, last: 1.0}
+    if is_compared:  # the headings must then wrap
+        widths = dict(enumerate([2.1, 0.95, 1.25, 1, 1.1, 1.1, 1.05, 1.85]))
     return Table(header, lines, range(1, last), widths, highlighted=recommended)
 
 
@@ -93,14 +95,27 @@ def _of_ceiling(row: Row) -> str:
 
 
 def _evidence(group: Group) -> Iterator[Text]:
+    """Machines often agree to the digit, and are then told of together."""
+    agreeing: dict[tuple[str, ...], list[Row]] = {}
     for row in (row for row in group.measured if row.quality_reason):
-        verdict = rich(
+        gain = _gain(row, group.baseline_on(row.machine) or row)
+        key = (row.variant, row.quality or "", row.quality_reason or "", *gain)
+        agreeing.setdefault(key, []).append(row)
+    for (_, verdict, evidence, *gain), rows in agreeing.items():
+        said = rich(
             "{variant}: {verdict}. {evidence}",
-            variant=Name(group.label(row)),
-            verdict=term(row.quality or ""),
-            evidence=row.quality_reason,
+            variant=_named(group, rows),
+            verdict=term(verdict),
+            evidence=evidence,
         )
-        yield passage(verdict, _gain(row, group.baseline_on(row.machine) or row))
+        yield passage(said, gain)
+
+
+def _named(group: Group, rows: list[Row]) -> Text:
+    """Machines need no mention if these are all the rows that their variants have."""
+    variants = dict.fromkeys(row.variant for row in rows)
+    is_everywhere = len(rows) == sum(row.variant in variants for row in group.measured)
+    return names(list(variants) if is_everywhere else [group.label(row) for row in rows])
 
 
 def _gain(row: Row, baseline: Row) -> Text:
@@ -119,11 +134,6 @@ def _objections(group: Group) -> Iterator[Text]:
         for flag in row.flags:
             flagged.setdefault((flag.code, flag.text), []).append(row)
     for (code, text), rows in flagged.items():
-        variants = {row.variant for row in rows}
-        where = names([group.label(row) for row in rows])
-        if len(rows) == len(measured):
-            where = [tr("every variant")]
-        elif len(rows) == sum(row.variant in variants for row in measured):  # on every machine
-            where = names(list(dict.fromkeys(row.variant for row in rows)))
+        where = [tr("every variant")] if len(rows) == len(measured) else _named(group, rows)
         what = Strong(term(code).capitalize())
         yield rich("{flag}, in {variants}. {text}", flag=what, variants=where, text=text)

@@ -21,8 +21,8 @@ def outline(summary: Summary, figures: Figures) -> Iterator[Block]:
     findings = list(_findings(summary, groups))
     yield FirstPage(list(first_page.blocks(summary, groups, findings if is_short else [])))
     yield Contents(tr("Contents"))
-    yield from [] if is_short else findings
     yield from reproduction.section(summary)
+    yield from [] if is_short else findings
     yield from appendix.hardware(summary)
     yield from appendix.method(summary)
     for study in summary.studies:
@@ -47,7 +47,7 @@ def _study(
     description = paragraphs(as_written(study, study.description))
     yield from description[1:] if is_alone else description  # the first page has the first
     if source := as_written(study, study.source):
-        yield Paragraph(passage(lead_in(tr("Source")), [stopped(source)]))
+        yield Paragraph(passage(lead_in(tr("Source")), [stopped(source)]), leads_on=True)
     for group in groups:
         yield from section(group, figures)
     yield from claims.section(summary, study, figures)

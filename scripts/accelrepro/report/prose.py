@@ -46,6 +46,12 @@ def names(items: Sequence[str], at_most: int = 6) -> Text:
     return rich("{some} and {last}", some=joined(others, tr(", ")), last=last) if others else last
 
 
+def with_code(message: str) -> Text:
+    """The kit's messages are written for a terminal, with settings and commands in backticks."""
+    parts = re.split(r"`([\w-][\w =:/.-]*)`", message)
+    return [Name(part) if place % 2 else part for place, part in enumerate(parts) if part]
+
+
 def as_written(study: Study, text: str | None) -> str:
     """The kit's own studies are translated. What a user wrote never is."""
     return (translated(text) if study.is_shipped else text) if text else ""

@@ -1,16 +1,17 @@
 """Page one's table: the variant to use in each experiment, or with several machines, on each."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 from accelrepro.analysis.statistics import REPEATS_FOR_AN_INTERVAL
 from accelrepro.analysis.summary import Machine, Row, Summary
-from accelrepro.language import clauses, sentences, term, tr
+from accelrepro.language import clauses, listed, sentences, term, tr
 from accelrepro.report import checks, wording
-from accelrepro.report.blocks import Block, Cell, Heading, Name, Paragraph, Table
+from accelrepro.report.blocks import Block, Cell, Heading, Name, Paragraph, Table, evenly
+from accelrepro.report.findings import CAVEATS
 from accelrepro.report.groups import Group
 from accelrepro.report.prose import title_of
 
-MACHINES_IN_A_TABLE = 4
+_MACHINES_IN_A_TABLE = 4
 _DOUBTFUL = "†"
 
 
@@ -35,7 +36,7 @@ def _recommended(summary: Summary, groups: list[Group]) -> Iterator[Block]:
     yield Heading(1, tr("What to use"))
     header = [tr("Experiment"), tr("Recommended"), tr("Time, s"), tr("Speed-up"), tr("Quality")]
     lines = _by_study(summary, groups, _recommendation)
-    yield Table(header, lines, numeric=(2, 3), widths={0: 1, 4: 1.15}, is_dense=True)
+    yield Table(header, lines, numeric=(2, 3), widths={0: 1, 4: 1.1}, is_dense=True)
     is_indicative = summary.machines[0].repeats < REPEATS_FOR_AN_INTERVAL
     note = sentences(
         [
@@ -59,7 +60,7 @@ def _recommendation(group: Group) -> list[Cell]:
     figure = f"{wording.heading(experiment.quality_metric)} {value}"
     time = Cell(wording.number(row.metrics["time_s"]))
     if not experiment.recommended:
-        why = tr("only one variant") if len(group.rows) == 1 else tr("none")
+        why = tr("one variant") if len(group.rows) == 1 else tr("none")
         quality = Cell("", clauses([figure, experiment.nothing_to_lose]))
         return [Cell("", why), time, Cell(wording.UNKNOWN), quality]
     return [
@@ -68,14 +69,19 @@ def _recommendation(group: Group) -> list[Cell]:
         Cell(
             wording.times(row.speedup.value), wording.times_range(row.speedup.low, row.speedup.high)
         ),
-        Cell(term(row.quality or ""), figure, tone=row.quality or ""),
+        Cell(term(row.quality or ""), figure, tone=row.quality or "", alert=_caveats(row)),
     ]
+
+
+def _caveats(row: Row) -> str:
+    doubts = (term(flag.code) for flag in row.flags if flag.code in CAVEATS)
+    return listed(doubts) if row.quality == "held" else ""
 
 
 def _matrix(summary: Summary, groups: list[Group]) -> Iterator[Block]:
     yield Heading(1, tr("Machines side by side"))
-    for start in range(0, len(summary.machines), MACHINES_IN_A_TABLE):
-        yield _of_machines(summary, groups, summary.machines[start : start + MACHINES_IN_A_TABLE])
+    for machines in evenly(summary.machines, _MACHINES_IN_A_TABLE):
+        yield _of_machines(summary, groups, machines)
     note = tr(
         "Each machine's best throughput among the variants that held their quality and did the "
         "same work, with that variant, its speed-up, and how many of the variants ran. The best "
@@ -85,7 +91,7 @@ def _matrix(summary: Summary, groups: list[Group]) -> Iterator[Block]:
     yield Paragraph([note], is_small=True)
 
 
-def _of_machines(summary: Summary, groups: list[Group], machines: list[Machine]) -> Table:
+def _of_machines(summary: Summary, groups: list[Group], machines: Sequence[Machine]) -> Table:
     def cells(group: Group) -> list[Cell]:
         unit = "" if group.first.task == "check" else wording.heading(group.first.throughput_metric)
         return [Cell("", unit), *(_best_on(machine.label, group) for machine in machines)]
@@ -136,4 +142,4 @@ def _best_on(machine: str, group: Group) -> Cell:
     doubt = next(each.nothing_to_lose for each in group.experiments if each.machine == machine)
     gain = f" {wording.times(best.speedup.value)}" * (best.quality == "held")
     how = f"{best.variant}{gain} · {coverage}" if len(rows) > 1 else coverage
-    return Cell(shown + _DOUBTFUL * bool(doubt), how, tone="held" * leads)
+    return Cell(shown + _DOUBTFUL * bool(doubt), how, tone="held" * leads, alert=_caveats(best))

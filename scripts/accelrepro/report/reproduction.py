@@ -21,7 +21,7 @@ def in_brief(summary: Summary) -> Iterator[Block]:
     kinds = Counter(difference.kind for difference in reproduction.differences)
     counted = listed(tr("{what} ({count})", what=term(kind), count=n) for kind, n in kinds.items())
     set_up = passage(lead_in(tr("Not as in the result set")), [stopped(counted.capitalize())])
-    yield Bullets(list(filter(None, [verdicts.differing(figures), set_up if kinds else [_same()]])))
+    yield Bullets([*verdicts.differing(figures), set_up if kinds else [_same()]])
 
 
 def section(summary: Summary) -> Iterator[Block]:
@@ -39,7 +39,7 @@ def section(summary: Summary) -> Iterator[Block]:
     for study in summary.studies:
         if figures := [each for each in _figures(summary) if each.study == study.name]:
             yield from [Heading(3, title_of(study))] * (len(summary.studies) > 1)
-            yield from claims.table(figures, [tr("Figure"), tr("Theirs"), tr("Ours")])
+            yield from claims.table(figures, tr("Figure"), tr("Theirs"), tr("Ours"))
     yield Heading(2, tr("What was not the same"))
     lines = [
         [

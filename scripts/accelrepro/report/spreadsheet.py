@@ -11,7 +11,7 @@ def of_rows(summary: Summary) -> str:
     lines = [_line(row) for row in summary.rows]
     names = list(dict.fromkeys(name for line in lines for name in line))
     file = io.StringIO()
-    table = [names, *([line.get(name) for name in names] for line in lines)]
+    table: list[list[object]] = [[*names], *([line.get(name) for name in names] for line in lines)]
     csv.writer(file, lineterminator="\n").writerows(map(markup.spreadsheet, each) for each in table)
     # Excel takes a file for UTF-8 only if it has the mark; plain ASCII is better without.
     return file.getvalue() if file.getvalue().isascii() else f"\ufeff{file.getvalue()}"

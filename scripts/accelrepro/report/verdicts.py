@@ -5,9 +5,20 @@ from collections.abc import Iterator
 
 from accelrepro.analysis.summary import Claim, Summary
 from accelrepro.language import term, tr
-from accelrepro.report.blocks import Block, Bullets, Cell, Heading, Name, Table, Tally, Text
+from accelrepro.report import wording
+from accelrepro.report.blocks import (
+    Block,
+    Bullets,
+    Cell,
+    Heading,
+    Name,
+    Paragraph,
+    Table,
+    Tally,
+    Text,
+)
 from accelrepro.report.claims import Alike, alike_of, measured, published
-from accelrepro.report.prose import lead_in, names, passage, rich
+from accelrepro.report.prose import lead_in, names, passage, rich, with_code
 
 VERDICTS = ("reproduced", "differs", "not_comparable", "not_run")
 _MOST_TOLD = 3
@@ -20,8 +31,15 @@ def in_brief(summary: Summary) -> Iterator[Block]:
     distinct = alike_of(claims)
     yield Heading(1, tr("Published claims: {count:,}", count=len(distinct)))
     yield tally(claims)
-    found = [differing(claims, len(summary.machines) > 1), _inconsistent(distinct)]
-    if found := list(filter(None, [*found, *_near_chance(distinct)])):
+    is_quick = all(machine.scale == "quick" for machine in summary.machines)
+    if is_quick and not any(claim.verdict in VERDICTS[:2] for claim in claims):
+        why = tr(
+            "At the quick scale, small models and samples stand in for the sources' own, so it "
+            "takes `scale=published` to settle a claim. The sources' own numbers need no run."
+        )
+        yield Paragraph(with_code(why), is_small=True)
+    found = differing(claims, len(summary.machines) > 1)
+    if found := [*found, *_inconsistent(distinct), *_near_chance(distinct)]:
         yield Bullets(found)
 
 
@@ -41,19 +59,19 @@ def tally(claims: list[Claim]) -> Block:
     return Table(header, lines, numeric=range(1, 5), widths=widths, is_dense=True)
 
 
-def differing(claims: list[Claim], names_machines: bool = False) -> Text:
+def differing(claims: list[Claim], names_machines: bool = False) -> list[Text]:
     def told(claim: Claim) -> Text:
         what = Name(f"{claim.id} · {claim.machine}" if names_machines else claim.id)
         if claim.published is None or claim.measured is None:
-            return rich("{claim}: {text}", claim=what, text=claim.reason)
+            return rich("{claim}: {text}", claim=what, text=with_code(claim.reason))
         theirs, ours = published(claim), measured(claim)
         return rich("{claim}: {theirs} there, {ours} here.", claim=what, theirs=theirs, ours=ours)
 
     wrong = [claim for claim in claims if claim.verdict == "differs"]
-    return _some_of(tr("Where ours differs"), [(claim.id, told(claim)) for claim in wrong])
+    return _some_of(term("differs"), [(claim.id, told(claim)) for claim in wrong])
 
 
-def _inconsistent(claims: list[Alike]) -> Text:
+def _inconsistent(claims: list[Alike]) -> list[Text]:
     first_with: dict[tuple[str, str], Claim] = {}
     for claim, *_ in claims:
         for flag in (flag for flag in claim.flags if flag.code == "inconsistent"):
@@ -62,15 +80,14 @@ def _inconsistent(claims: list[Alike]) -> Text:
         (claim.id, rich("{claim}: {text}", claim=Name(claim.id), text=text))
         for (_, text), claim in first_with.items()
     ]
-    return _some_of(tr("Where a source contradicts itself"), told)
+    return _some_of(term("inconsistent"), told)
 
 
-def _some_of(heading: str, findings: list[tuple[str, Text]]) -> Text:
-    if not findings:
-        return []
-    others = list(dict.fromkeys(name for name, _ in findings[_MOST_TOLD:]))
-    rest = rich("Also {claims}.", claims=names(others, _MOST_TOLD + 1)) if others else []
-    return passage(lead_in(heading), *(text for _, text in findings[:_MOST_TOLD]), rest)
+def _some_of(kind: str, findings: list[tuple[str, Text]]) -> list[Text]:
+    told = [passage(lead_in(kind.capitalize()), text) for _, text in findings[:_MOST_TOLD]]
+    if others := list(dict.fromkeys(name for name, _ in findings[_MOST_TOLD:])):
+        told[-1] = passage(told[-1], rich("Likewise {claims}.", claims=names(others, _MOST_TOLD)))
+    return told
 
 
 def _near_chance(claims: list[Alike]) -> Iterator[Text]:
@@ -90,7 +107,9 @@ def _near_chance(claims: list[Alike]) -> Iterator[Text]:
             "experiment": Name(experiment),
             "count": len(weak),
             "total": len(all_of_them),
-            "figures": "–".join(dict.fromkeys(f"{each:.0%}" for each in (figures[0], figures[-1]))),
+            "figures": wording.percent_range(figures[0], figures[-1])
+            if figures[0] < figures[-1]
+            else f"{figures[0]:.0%}",
         }
         said = rich(
             "Of the {total} published accuracies for {experiment}, {count} did not beat chance "

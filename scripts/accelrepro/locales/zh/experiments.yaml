@@ -61,7 +61,7 @@
 # report/figures/published.py
 "published": "发表值"
 "ours: {verdict}": "实测：{verdict}"
-"Published beside measured.": "发表值与实测值的对比。"
+"Published speed-ups and accuracies, beside ours where there is one.": "已发表的加速比和准确率；有实测值的一并画出。"
 
 # report/figures/speed.py
 "Speed, and quality against speed, coloured by quality verdict.": "速度，以及质量与速度的关系；颜色表示质量判定。"

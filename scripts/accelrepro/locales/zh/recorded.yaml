@@ -26,8 +26,8 @@
 "bitsandbytes has no kernels for an Ascend NPU. Use `quantization: none`.": "bitsandbytes 没有用于昇腾 NPU 的内核。请使用 `quantization: none`。"
 "DeepSpeed does not train on {device}. Use `strategy: ddp`.": "DeepSpeed 无法在 {device} 上训练。请使用 `strategy: ddp`。"
 DeepSpeed does not train in fp16 on this device.: DeepSpeed 无法在该设备上以 fp16 训练。
+"torch.compile lacks a compiler. {error}": "torch.compile 缺少编译器。{error}"
 "torch.compile does not work here: {error}": "torch.compile 在此处无法工作：{error}"
-"torch.compile lacks a compiler: {error}": "torch.compile 缺少编译器：{error}"
 "{package} is not installed. Install it, {reason}.": "未安装 {package}。请先安装，{reason}。"
 "and run again with `--config retry=unsupported`": 再加上 `--config retry=unsupported` 重新运行
 The device is the CPU itself, so there is nothing to fall back to.: 设备本身就是 CPU，不存在回退的问题。
@@ -35,7 +35,7 @@ The device is the CPU itself, so there is nothing to fall back to.: 设备本身
 # How a run went wrong
 "It ran out of memory. Lower `batch_size`.": 内存不足。请减小 `batch_size`。
 "The kernel killed it for want of memory. Lower `batch_size`.": 进程因内存不足被内核终止。请减小 `batch_size`。
-"It was stopped after {seconds} s, the `time_limit_s`.": "运行 {seconds} s 后达到 `time_limit_s`，已被终止。"
+"It was stopped after {seconds} s, the `{setting}`.": "运行 {seconds} s 后达到 `{setting}`，已被终止。"
 "The loss became NaN or infinite at update {step}. Lower `learning_rate`, or try a wider `precision`.": "损失在第 {step} 次更新时变为 NaN 或无穷大。请减小 `learning_rate`，或改用更高的 `precision`。"
 "The model's output is NaN or infinite. Try a wider `precision`.": 模型的输出为 NaN 或无穷大。请改用更高的 `precision`。
 "Wrong numbers: an error of {error} in {place}, where {limit} is allowed.": "数值有误：{place} 的误差为 {error}，允许值为 {limit}。"

@@ -1,10 +1,13 @@
 """The report's charts, as SVG files that are the same for the same numbers."""
 
+from collections.abc import Iterable
+from itertools import cycle
 from pathlib import Path
 
 import matplotlib
 import seaborn
 from matplotlib.figure import Figure as Canvas
+from matplotlib.ticker import MaxNLocator
 
 from accelrepro import layout
 from accelrepro.analysis.summary import Row
@@ -25,7 +28,7 @@ TONES = {
     "unsupported": FAINT,
     "skipped": FAINT,
 }
-MARKERS = "osD^vPX"  # one for each machine
+_MARKERS = "osDphHX"  # each has room for a number
 WIDTH_INCHES = 6.7
 
 
@@ -58,6 +61,14 @@ class Figures:
 def label(name: str, length: int = 32) -> str:
     name = one_line(name)
     return name if len(name) <= length else f"{name[: length // 2]}…{name[1 - length // 2 :]}"
+
+
+def markers_for(machines: Iterable[str]) -> dict[str, str]:
+    return dict(zip(dict.fromkeys(machines), cycle(_MARKERS)))
+
+
+def round_ticks(at_most: int) -> MaxNLocator:
+    return MaxNLocator(at_most, steps=[1, 2, 5, 10])
 
 
 def baseline_and_fastest(rows: list[Row], at_most: int) -> list[Row]:

@@ -9,7 +9,16 @@ from accelrepro.analysis.summary import Claim
 from accelrepro.language import term, tr
 from accelrepro.report import wording
 from accelrepro.report.blocks import Figure
-from accelrepro.report.figures import FAINT, INK, MARKERS, TONES, WIDTH_INCHES, Figures, label
+from accelrepro.report.figures import (
+    FAINT,
+    INK,
+    TONES,
+    WIDTH_INCHES,
+    Figures,
+    label,
+    markers_for,
+    round_ticks,
+)
 
 _MOST_LINES = 20
 
@@ -24,8 +33,7 @@ def draw(figures: Figures, name: str, claims: list[Alike]) -> Figure | None:
     says_something = any(claim.measured is not None or claim.chance for claim in drawn)
     if sum(map(len, panels.values())) < 2 or not says_something:
         return None
-    machines = dict.fromkeys(claim.machine for claim in drawn)
-    markers = {machine: MARKERS[n % len(MARKERS)] for n, machine in enumerate(machines)}
+    markers = markers_for(claim.machine for claim in drawn)
     canvas = Canvas(
         (WIDTH_INCHES, 0.8 + 0.17 * max(map(len, panels.values()))), layout="constrained"
     )
@@ -45,7 +53,11 @@ def draw(figures: Figures, name: str, claims: list[Alike]) -> Figure | None:
     key += [entry(label(m), mark, INK, "none") for m, mark in markers.items() if len(markers) > 1]
     key[0].set(markeredgewidth=1.6, markersize=8)
     canvas.legend(handles=key, loc="outside lower center", ncols=min(len(key), 6), frameon=False)
-    return figures.save(canvas, f"{name}-claims", tr("Published beside measured."))
+    return figures.save(
+        canvas,
+        f"{name}-claims",
+        tr("Published speed-ups and accuracies, beside ours where there is one."),
+    )
 
 
 def _as_a_ratio(claim: Claim) -> Claim:
@@ -92,8 +104,10 @@ def _scale(axes: Axes, metric: str, lines: list[Alike]) -> None:
         axes.xaxis.set_major_formatter(FuncFormatter(lambda ratio, _: f"{ratio:g}×"))
         return
     axes.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+    axes.xaxis.set_major_locator(round_ticks(6))
+    axes.margins(x=0.12)
     for chance in sorted({alike[0].chance for alike in lines if alike[0].chance}):
-        axes.axvline(chance, color=FAINT, linewidth=0.7, linestyle="--")
+        axes.axvline(chance, color=INK, linewidth=0.7, linestyle="--")
         where = axes.get_xaxis_transform()
         axes.text(
             chance, 1.01, term("chance"), color=FAINT, ha="center", va="bottom", transform=where

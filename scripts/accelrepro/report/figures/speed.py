@@ -1,11 +1,13 @@
 """An experiment's speed-ups, and beside them what each cost in quality."""
 
+from typing import Any
+
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure as Canvas
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
-from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator, PercentFormatter
+from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator, PercentFormatter
 
 from accelrepro.analysis.summary import Row
 from accelrepro.language import term, tr
@@ -14,13 +16,14 @@ from accelrepro.report.blocks import Figure
 from accelrepro.report.figures import (
     FAINT,
     INK,
-    MARKERS,
     TONES,
     WIDTH_INCHES,
     Figures,
     baseline_and_fastest,
     label,
+    markers_for,
     omitted,
+    round_ticks,
 )
 from accelrepro.report.groups import Group
 
@@ -34,14 +37,13 @@ def draw(figures: Figures, group: Group) -> Figure:
     shown = baseline_and_fastest(compared, _MOST_BARS)
     variants = dict.fromkeys(row.variant for row in shown)
     numbers = {variant: number for number, variant in enumerate(variants, 1)}
-    markers = {e.machine: MARKERS[n % len(MARKERS)] for n, e in enumerate(group.experiments)}
+    markers = markers_for(row.machine for row in compared)
     points = _against_one_baseline(group, shown)
-    has_bars = len(variants) > 1
 
     height = max(1.85, 0.75 + 0.17 * len(shown))
     canvas = Canvas((WIDTH_INCHES, height), layout="constrained")
-    bars, scatter = canvas.subplots(1, 2)
-    _bars(bars, group, shown, numbers, has_bars)
+    bars, scatter = canvas.subplots(1, 2, gridspec_kw={"wspace": 0.06})
+    _bars(bars, group, shown, numbers, over_own=len(variants) > 1)
     _scatter(scatter, group, points, numbers, markers)
     verdicts = dict.fromkeys(row.quality or "" for row in shown)
     key: list[Artist] = [Patch(color=TONES[name], label=term(name)) for name in verdicts]
@@ -104,8 +106,8 @@ def _bars(
     spare = max(0, 4 - len(rows)) / 2
     axes.set_ylim(len(rows) - 0.4 + spare, -0.6 - spare)
     axes.grid(axis="y", visible=False)
-    axes.margins(x=0.22)
-    axes.xaxis.set_major_locator(MaxNLocator(4))
+    axes.margins(x=0.28)
+    axes.xaxis.set_major_locator(round_ticks(5))
     axes.set_xlabel(tr("Speed-up over the baseline") if over_own else tr("Across machines"))
 
 
@@ -123,7 +125,7 @@ def _scatter(
         if metric == "accuracy" and low is not None and high is not None:
             axes.plot([speed] * 2, [low, high], color=colour, linewidth=0.8)
         # Each number is drawn with its marker, so that one which is hidden hides whole.
-        layer = {"zorder": 3 + numbers[row.variant] / 100}
+        layer: dict[str, Any] = {"zorder": 3 + numbers[row.variant] / 100}
         axes.plot(speed, quality, markers[row.machine], color=colour, ms=9.5, mec="white", **layer)
         number = str(numbers[row.variant])
         axes.text(
@@ -146,12 +148,15 @@ def _scatter(
     low, high = axes.get_ylim()
     lacking = max(0, _LEAST_SPAN * abs(first.get(metric) or 0) - (high - low)) / 2
     axes.set_ylim(low - lacking, high + lacking)
-    axes.yaxis.set_major_locator(MaxNLocator(4))
-    axes.xaxis.set_major_locator(MaxNLocator(5))
+    axes.yaxis.set_major_locator(round_ticks(5))
+    axes.xaxis.set_major_locator(round_ticks(6))
     speeds = [speed for _, speed in points]
     if speeds and max(speeds) > _LOGARITHMIC_FROM * min(speeds) > 0:
         axes.set_xscale("log")
         axes.xaxis.set_major_locator(LogLocator(subs=(1, 3)))
         axes.xaxis.set_minor_locator(NullLocator())
+    else:
+        low, high = axes.get_xlim()
+        axes.set_xlim(min(low, 0.8), max(high, 1.2))
     axes.xaxis.set_major_formatter(FuncFormatter(lambda speed, _: f"{speed:g}×"))
     axes.set(xlabel=tr("Speed"), ylabel=label(wording.heading(metric), 24))

@@ -4,7 +4,7 @@ from typing import Any
 
 import seaborn
 from matplotlib.figure import Figure as Canvas
-from matplotlib.ticker import EngFormatter, MaxNLocator
+from matplotlib.ticker import EngFormatter
 
 from accelrepro.analysis.summary import Row
 from accelrepro.language import tr
@@ -16,6 +16,7 @@ from accelrepro.report.figures import (
     baseline_and_fastest,
     label,
     omitted,
+    round_ticks,
 )
 from accelrepro.report.groups import Group
 
@@ -55,8 +56,8 @@ def curves(figures: Figures, group: Group) -> Figure:
         axes.set_xlabel(tr("Images seen") if is_of_images else tr("Tokens seen"))
         if name == "learning_rate":
             axes.set_ylim(0, 1.05 * axes.get_ylim()[1])
-        axes.yaxis.set_major_locator(MaxNLocator(4))
-        axes.xaxis.set_major_locator(MaxNLocator(3))
+        axes.yaxis.set_major_locator(round_ticks(5))
+        axes.xaxis.set_major_locator(round_ticks(4))
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     canvas.legend(lines, labels, loc="outside lower center", ncols=columns, frameon=False)
     caption = (
