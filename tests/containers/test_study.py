@@ -1,0 +1,89 @@
+"""The workflow with its runs in the cpu image."""
+
+import json
+
+import pytest
+
+from accelrepro.files import sha256_of
+from support.needs import need
+from support.project import JSON, Project
+from support.tiny_models import QUESTIONS, STORY
+
+pytestmark = pytest.mark.platform
+
+GROUP = 4322  # not the image's, so that a file made as anyone but the caller shows
+
+
+def run_study(folder, model, variables, **config):
+    project = Project(folder)
+    project.environment |= variables
+    project.configure(**config)
+    training = {"steps": 4, "batch_size": 2, "max_length": 32, "processes": 2}
+    project.study(
+        quiz={"task": "evaluate", "model": model, "data": {"path": QUESTIONS, "limit": 12}},
+        train={"task": "pretrain", "model": model, "data": STORY, **training},
+    )
+    project.run(JSON, group=GROUP)
+    assert {row["status"] for row in project.rows.values()} == {"ok"}, project.rows
+    return project
+
+
+def quality(project):
+    quiz = project.folder / project.rows["quiz/baseline"]["folder"] / "predictions.jsonl"
+    figures = [x for line in quiz.read_text().splitlines() for x in json.loads(line)["logprobs"]]
+    figures.append(project.rows["quiz/baseline"]["metrics"]["accuracy"])
+    if training := project.rows.get("train/baseline"):
+        figures += [training["metrics"][name] for name in ("train_loss", "eval_loss")]
+    return figures
+
+
+def digests(project):
+    return {project.record(label)["container"]["digest"] for label in project.rows}
+
+
+def owners(project):
+    files = project.folder.glob("results/**/*")
+    return {(file.stat().st_uid, file.stat().st_gid) for file in files}
+
+
+@pytest.fixture(scope="module")
+def outside(tmp_path_factory, llama):
+    need(root=True)
+    return quality(run_study(tmp_path_factory.mktemp("outside"), llama, {}))
+
+
+@pytest.fixture
+def ours(debian, cpu_image, large_files):
+    return {"base_image": debian, "cache_dir": large_files / "cache"}
+
+
+def test_under_docker(tmp_path, llama, engine, ours, cpu_image, outside):
+    project = run_study(
+        tmp_path / "my 项目, 1", llama, engine.environment, container="docker", **ours
+    )
+    assert quality(project) == outside
+    assert digests(project) == {engine.docker("inspect", "-f{{.Id}}", cpu_image.reference)}
+    assert owners(project) == {(0, GROUP)}
+    assert engine.docker("ps", "--all", "--quiet") == ""
+    assert project.record("quiz/baseline")["packages"]["python"] == engine.docker(
+        "run", "--rm", "--network=none", cpu_image.reference, "python", "-V"
+    ).removeprefix("Python ")
+
+
+def test_under_apptainer_and_then_from_its_sif_without_docker(
+    tmp_path, llama, engine, ours, outside
+):
+    need("apptainer")
+    project = run_study(
+        tmp_path / "my 项目, 1", llama, engine.environment, container="apptainer", **ours
+    )
+    (sif,) = ours["cache_dir"].glob("images/apptainer-cpu-*/image.sif")
+    assert quality(project) == outside
+    assert digests(project) == {f"sha256:{sha256_of(sif)}"}
+    assert owners(project) == {(0, GROUP)}
+
+    ready = {"container": "apptainer", "image": sif, "only": "quiz"}
+    no_docker = {"DOCKER_HOST": f"unix://{tmp_path}/no-engine"}
+    cluster = run_study(tmp_path / "cluster", llama, engine.environment | no_docker, **ready)
+    assert quality(cluster) == outside[:-2]
+    assert digests(cluster) == digests(project)
