@@ -35,8 +35,8 @@ def differing_inputs(one: Located, other: Located) -> list[str]:
     """Name the roles in which two experiments' models or data are not the same."""
     ours, theirs = one[1].inputs, other[1].inputs
     # Of a long text, one machine may have fetched only the lines that both of them used.
-    prepared = {each.data.get("sha256") for _, each in (one, other)}
-    is_prepared_alike = len(prepared) == 1 and None not in prepared
+    prepared = one[1].data.get("sha256")
+    is_prepared_alike = bool(prepared) and prepared == other[1].data.get("sha256")
     return [
         role
         for role in dict.fromkeys([*ours, *theirs])

@@ -21,13 +21,13 @@ _TIMED: tuple[Kind, ...] = ("time", "rate", "speedup")
 # Another device draws other random numbers, so training there is like a run with another seed.
 _RETRAINED = 2.5  # times the default tolerance
 _UNREPEATED = 2.5  # single runs of one variant often differ by more than a tenth
-_NOISE, _NOISE_WHEN_BUSY = 2, 5  # the factors up to which single runs prove no difference
+_NOISE = 2  # the factor up to which single runs prove no difference
 _LEAST_GAIN = 1.1  # without an interval, a smaller ratio has no direction
 
 
 def judge_figures(ours: Summary, theirs: Summary) -> list[Claim]:
     experiments = {(each.study, each.name): each for each in ours.experiments}
-    claims = []
+    claims: list[Claim] = []
     for experiment in theirs.experiments:
         own = experiments.get((experiment.study, experiment.name))
         for row in theirs.rows_of(experiment):
@@ -75,7 +75,7 @@ class _Rerun:
         self._row = _row_of(ours, own, row.variant)
         places = [*ours.environments, *self._theirs.environments]
         self._same_hardware = len({what_sets_speed(each.hardware) for each in places}) == 1
-        software = {str(sorted(each.packages.items())) for each in places}
+        software = {(e.packages.get("torch"), e.packages.get("transformers")) for e in places}
         self._same_arithmetic = self._same_hardware and len(software) == 1
 
     def claim(self, metric: str) -> Claim:
@@ -149,7 +149,7 @@ class _Rerun:
         verdict = verdict_of(
             kind, claim.published, claim.measured, same_hardware=True, tolerance=claim.tolerance
         )
-        distance, limit = f"{abs(claim.measured - claim.published):.3g}", f"{claim.tolerance:.3g}"
+        distance, limit = map(_shown, (abs(claim.measured - claim.published), claim.tolerance))
         if verdict == "reproduced" and claim.same_direction is not False:
             return verdict, tr(
                 "Ours is {distance} away, within {limit}.", distance=distance, limit=limit
@@ -185,8 +185,7 @@ class _Rerun:
         """A time is called different only where noise cannot explain the difference."""
         rows = (row, self._their_row)
         less, more = sorted(_figure(each, metric) or 0 for each in rows)
-        is_noisy = any(flag.code == "noisy" for each in rows for flag in each.flags)
-        if is_noisy and more < _NOISE_WHEN_BUSY * less:
+        if any(flag.code == "noisy" for each in rows for flag in each.flags):
             return tr("One side's timing was noisy, which may explain that.")
         if not self._is_repeated:
             doubt = tr("Without three repeats on each side, that may be noise.")
@@ -204,6 +203,10 @@ def _row_of(summary: Summary, experiment: Experiment | None, variant: str | None
 
 def _figure(row: Row, metric: str) -> float | None:
     return row.speedup.value if metric == "speedup" else row.metrics.get(metric)
+
+
+def _shown(number: float) -> str:
+    return f"{number:,.0f}" if 1e3 <= number < 1e9 else f"{number:.3g}"
 
 
 def _range(row: Row, metric: str) -> tuple[float, float]:

@@ -18,6 +18,7 @@ from accelrepro.plan.tasks import TASKS
 from accelrepro.plan.tasks.base import Settings, Task
 
 MAX_VARIANTS_IN_SWEEP = 2000
+MAX_VARIANTS_IN_STUDY = 20_000  # at all its scales together
 
 
 class Written(NamedTuple):
@@ -84,8 +85,9 @@ def load_study(path: Path, scale: Scale) -> Study:
 def study_of(document: Document, path: Path, scale: Scale) -> Study:
     keys = document.validate(StudyKeys, document.content)
     # A mistake at the other scale should not wait for the day on the cluster.
+    numbers = itertools.count(1)
     at_scale = {
-        each: {name: _experiment(document, name, each) for name in keys.experiments}
+        each: {name: _experiment(document, name, each, numbers) for name in keys.experiments}
         for each in sorted(get_args(Scale), key=lambda each: each != scale)
     }
     claims = plan_claims(document, keys.claims, at_scale, scale)
@@ -106,7 +108,7 @@ def _validate(document: Document, model: Any, layer: Layer, key: Key, *other_key
     return document.validate(model, values, locate, other_keys)
 
 
-def _experiment(document: Document, name: str, scale: Scale) -> Experiment:
+def _experiment(document: Document, name: str, scale: Scale, numbers: Iterator[int]) -> Experiment:
     key = ("experiments", name)
     written = _layer(document, document.content["experiments"][name], key)
     scales = _layer(document, *written.pop("scales", (None, key)))
@@ -138,6 +140,9 @@ def _experiment(document: Document, name: str, scale: Scale) -> Experiment:
         extends = _extended(document, own.pop("extends", None), layers)
         inherited = layers[extends] if extends else shared
         for variant, layer in _sweep(document, declared, inherited | own):
+            if next(numbers) > MAX_VARIANTS_IN_STUDY:
+                limit = f"{MAX_VARIANTS_IN_STUDY:,} in a study"
+                raise document.error(variant_key, f"too many variants; the limit is {limit}.")
             if variant in variants:
                 raise document.error(variant_key, f"makes a second variant named '{variant}'.")
             settings = _validate(document, task.settings, layer, variant_key, *beside)

@@ -1,15 +1,17 @@
 """This folder's summary, with those of the result sets that the config names."""
 
-from collections.abc import Iterator
+import tempfile
+from collections.abc import Callable, Iterator
 from itertools import count
+from pathlib import Path
 
 from accelrepro.analysis.machines import side_by_side
 from accelrepro.analysis.reproduction import differences, judge_figures
 from accelrepro.analysis.summary import Reproduction, Summary
-from accelrepro.language import speaking
+from accelrepro.files import write_json
 from accelrepro.plan.schema import Plan
 from accelrepro.result_sets.reading import ResultSet, read_result_set
-from accelrepro.result_sets.replay import replay
+from accelrepro.result_sets.replay import making_sense_of, replay
 from accelrepro.result_sets.restoring import restore_commands
 
 
@@ -19,19 +21,29 @@ def with_result_sets(plan: Plan, ours: Summary) -> Summary:
         result_set = read_result_set(archive.path)
         taken = [summary.machine for summary in summaries]
         label = next(each for each in _labels(result_set) if each not in taken)
-        summaries.append(replay(result_set, label, plan.config.language))
-    joined = side_by_side(summaries).model_copy(update={"config": ours.config})
+        summaries.append(replay(result_set, label))
+    joined = side_by_side(summaries)
+    joined.config, joined.language = ours.config, ours.language
     if plan.reproduced:
         theirs = summaries[1]
         packages = theirs.environments[0].packages if theirs.environments else {}
-        with speaking(plan.config.language):
-            joined.claims += judge_figures(ours, theirs)
+        joined.claims += judge_figures(ours, theirs)
         joined.reproduction = Reproduction(
             of=theirs.machines[0],
             differences=differences(ours, theirs),
             restore=restore_commands(packages, _accelerator(plan, ours)),
         )
     return joined
+
+
+def refuse_what_cannot_be_drawn(plan: Plan, render: Callable[[Path], None]) -> None:
+    """The report has failed. Name the result set, if one makes it fail by itself."""
+    for archive in plan.archives():
+        result_set = read_result_set(archive.path)
+        summary = replay(result_set, result_set.manifest.machine)
+        with tempfile.TemporaryDirectory() as folder, making_sense_of(result_set):
+            write_json(file := Path(folder, "summary.json"), summary.model_dump())
+            render(file)
 
 
 def _accelerator(plan: Plan, ours: Summary) -> str:

@@ -1,6 +1,7 @@
 """manifest.json, a result set's table of contents. Every later release must read what this one
 writes, so it takes nothing from the plan's own classes. docs/result-sets.md describes it."""
 
+import unicodedata
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel, Field, PositiveInt
@@ -11,12 +12,12 @@ LOG, PREDICTIONS, STEPS = "run.log", "predictions.jsonl", "metrics.jsonl"
 
 
 def _one_line(text: str) -> str:
-    if not text.strip() or not text.isprintable():
+    if not text.strip() or any(unicodedata.category(each) == "Cc" for each in text):
         raise ValueError("should be one line of text")
     return text
 
 
-Line = Annotated[str, Field(max_length=1000), AfterValidator(_one_line)]
+Line = Annotated[str, Field(max_length=10_000), AfterValidator(_one_line)]
 Sha256 = Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
 
 

@@ -28,7 +28,7 @@ _LARGEST_FIGURE = 1e300
 
 class _Hardware(BaseModel, strict=True):
     accelerator: Line
-    device: Line
+    device: str
     devices: NonNegativeInt
     device_memory_mib: NonNegativeInt | None
     runtime: str | None
@@ -51,7 +51,8 @@ class ResultSet:
         return max(record.finished_at or "" for record in self.records.values())
 
     def lines(self, name: str) -> list[dict[str, Any]]:
-        return [_parsed(name, line) for line in _file(self.files, name).splitlines() if line]
+        lines = _file(self.files, name).splitlines()
+        return [_parsed(name, line) for line in lines if line.strip()]
 
 
 def find_result_set(name: str, key: str) -> Archive:
@@ -125,6 +126,8 @@ def _study(path: Path, listed: ListedStudy, files: dict[str, bytes], manifest: M
         known = study.experiments[name].variants if name in study.experiments else {}
         for variant in experiment.variants.keys() - known.keys():
             raise UserError(f"{MANIFEST} lists {name}/{variant}, and {listed.file} does not.")
+        if next(iter(known)) != next(iter(experiment.variants)):  # as after sorting their keys
+            raise UserError(f"{MANIFEST} and {listed.file} differ on the baseline of {name}.")
     return study
 
 
@@ -134,8 +137,8 @@ def _record(files: dict[str, bytes], name: str) -> Record:
     with _about(f"{name}: hardware"):
         if record.hardware or record.status == "ok":
             _Hardware.model_validate(record.hardware)
-    if record.status == "ok" and not (record.metrics.get("time_s") or 0) > 0:
-        raise UserError(f"{name}: a run that is `ok` needs a `time_s` above 0.")
+    if record.status == "ok" and not 1e-9 < (record.metrics.get("time_s") or 0) < 1e9:
+        raise UserError(f"{name}: its `time_s` is not the time of a run that was `ok`.")
     if any(abs(figure or 0) > _LARGEST_FIGURE for figure in record.metrics.values()):
         raise UserError(f"{name}: one of its metrics is too large to be a measurement.")
     return record

@@ -3,6 +3,8 @@
 import json
 import math
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
@@ -13,7 +15,7 @@ from accelrepro.analysis.statistics import proportion
 from accelrepro.analysis.summarise import summarise
 from accelrepro.analysis.summary import Flag, Row, Summary
 from accelrepro.errors import UserError
-from accelrepro.language import speaking, tr
+from accelrepro.language import tr
 from accelrepro.plan.config import Config
 from accelrepro.plan.expand import Experiment
 from accelrepro.plan.runs import StudyPlanner
@@ -71,26 +73,30 @@ def labels_in(study: ListedStudy) -> set[str]:
     return {f"{name}/{each}" for name, e in study.experiments.items() for each in e.variants}
 
 
-def replay(result_set: ResultSet, label: str, language: str = "en") -> Summary:
+def replay(result_set: ResultSet, label: str) -> Summary:
     """`label` is what the report is to call its machine."""
-    with refusing(str(result_set.path)), speaking(language), warnings.catch_warnings():
+    with making_sense_of(result_set):
+        summary = _summarise(result_set, label)
+        return Summary.model_validate_json(json.dumps(summary.model_dump(), allow_nan=False))
+
+
+@contextmanager
+def making_sense_of(result_set: ResultSet) -> Iterator[None]:
+    """No schema says all that the analysis and the report expect of a record's samples."""
+    with refusing(str(result_set.path)), warnings.catch_warnings():
         warnings.simplefilter("ignore")
         try:
-            summary = _summarise(result_set, label, language)
-            json.dumps(summary.model_dump(), allow_nan=False)
+            yield
         except UserError:
             raise
-        except Exception as error:  # no schema says all that the analysis expects of the samples
+        except Exception as error:
             cause = f"{type(error).__name__}: {str(error).partition(chr(10))[0]}"
             raise UserError(f"its records make no sense ({cause}). Ask for a new copy.") from None
-    return summary
 
 
-def _summarise(result_set: ResultSet, label: str, language: str) -> Summary:
+def _summarise(result_set: ResultSet, label: str) -> Summary:
     manifest = result_set.manifest
-    config = Config.model_validate(
-        {"scale": manifest.scale, "repeats": manifest.repeats, "language": language}
-    )
+    config = Config(scale=manifest.scale, repeats=manifest.repeats)
     plan = Plan(report_digest="", config=config, machine=label, accelerator=manifest.accelerator)
     results: dict[str, Results] = {}
     first_runs = []

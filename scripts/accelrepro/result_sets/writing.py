@@ -72,9 +72,9 @@ def _scrubber(plan: Plan) -> Scrubber:
     for run in plan.runs.values():
         found = (source.local for source in plan.inputs_of(run) if source.local)
         places += [run.study_folder, *(each.folder for each in found)]
-    commands = (run.settings for run in plan.runs.values() if run.task == "command")
     written = (each for study in plan.studies for each in study.content["experiments"].values())
-    commands = (*commands, *(each for each in written if each.get("task") == "command"))
+    commands = [each for each in written if each.get("task") == "command"]
+    commands += [run.settings for run in plan.runs.values() if run.task == "command"]
     extra = (word.partition("=") for word in config.slurm.extra)
     accounts = [config.slurm.account, *map(os.environ.get, _ACCOUNTS)]
     accounts += [value for name, _, value in extra if name == "--account"]
