@@ -82,6 +82,8 @@ def _side_by_side(claims: list[Claim]) -> Iterator[Block]:
 
 
 def published(claim: Claim) -> str:
+    if claim.order and claim.metric == "time_s":
+        return tr("slower") if claim.order == "higher" else tr("faster")
     if claim.order:
         return tr("higher") if claim.order == "higher" else tr("lower")
     # A source's figure is shown as it was printed; a result set's is a measurement like ours.

@@ -45,9 +45,12 @@ def _study(
     is_alone = len(summary.studies) == 1
     yield Heading(1, tr("Experiments") if is_alone else title_of(study))
     description = paragraphs(as_written(study, study.description))
-    yield from description[1:] if is_alone else description  # the first page has the first
+    opening = description[1:] if is_alone else description  # page one has the first paragraph
     if source := as_written(study, study.source):
-        yield Paragraph(passage(lead_in(tr("Source")), [stopped(source)]), leads_on=True)
+        opening.append(Paragraph(passage(lead_in(tr("Source")), [stopped(source)])))
+    for paragraph in opening[-2:]:
+        paragraph.leads_on = True
+    yield from opening
     for group in groups:
         yield from section(group, figures)
     yield from claims.section(summary, study, figures)

@@ -66,8 +66,8 @@ the log: 日志
 "No study can try most programs. `accelrepro doctor` checks the common operations.": 任何研究都无法试遍多数程序。`accelrepro doctor` 会检查常用运算。
 
 # modellink-llama2
-"Llama-2-7B writes 40.15 tokens a second in fp16, prefill included.": Llama-2-7B 以 fp16 每秒生成 40.15 个词元（含预填充）。
-"The first token takes 0.0251 s.": 首个词元用时 0.0251 秒。
+"Llama-2-7B writes 40.15 tokens a second in fp16, prefill included.": Llama-2-7B 以 fp16 每秒生成 40.15 个 token（含预填充）。
+"The first token takes 0.0251 s.": 首个 token 用时 0.0251 秒。
 "We set the length to this figure, so that the same work is timed.": 我们把生成长度固定为该数值，以便对同样的工作量计时。
 "Of the allocator's counters, we record only the peak that is allocated.": 在分配器的各项计数中，我们只记录已分配显存的峰值。
 "Memory allocated once the model is loaded": 模型加载后已分配的显存

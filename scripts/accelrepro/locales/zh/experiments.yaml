@@ -59,7 +59,7 @@
 "The baseline and the fastest are shown: {count} of {total:,}.": "仅显示基线和最快的变体，共 {total:,} 项中的 {count} 项。"
 
 # report/figures/published.py
-"published": "发表值"
+"the source's": "发表值"
 "ours: {verdict}": "实测：{verdict}"
 "Published speed-ups and accuracies, beside ours where there is one.": "已发表的加速比和准确率；有实测值的一并画出。"
 

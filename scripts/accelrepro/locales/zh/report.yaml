@@ -64,6 +64,8 @@
 "Measured": "实测值"
 "Hardware": "硬件"
 "Verdict": "判定"
+"slower": "更慢"
+"faster": "更快"
 "higher": "更高"
 "lower": "更低"
 "{of} over {over}": "{of} 相对于 {over}"

@@ -33,6 +33,7 @@ inconsistent: 自相矛盾
 
 # Scales
 quick: 快速
+published: 原文
 
 # Inputs, and what may differ from a result set
 model: 模型
