@@ -8,12 +8,14 @@ import pytest
 
 from accelrepro import layout
 
+_OF_THE_HOST = ("containers", "doctor", "result_sets", "wheels")
+
 
 @pytest.mark.parametrize(
     ("parts", "forbidden"),
     [
         (
-            ["plan", "data", "analysis", "report", "supervisor"],
+            ["plan", "data", "analysis", "report", "supervisor", *_OF_THE_HOST],
             ["torch", "transformers", "snakemake"],
         ),
         (

@@ -7,6 +7,7 @@ import pytest
 from accelrepro.files import sha256_of
 from support.needs import need
 from support.project import JSON, Project
+from support.slurm import PROFILE, PROMPTLY, running_cluster
 from support.tiny_models import QUESTIONS, STORY
 
 pytestmark = pytest.mark.platform
@@ -14,15 +15,20 @@ pytestmark = pytest.mark.platform
 GROUP = 4322  # not the image's, so that a file made as anyone but the caller shows
 
 
-def run_study(folder, model, variables, **config):
+def with_study(folder, model, variables, spread=None, **config):
     project = Project(folder)
     project.environment |= variables
     project.configure(**config)
-    training = {"steps": 4, "batch_size": 2, "max_length": 32, "processes": 2}
+    training = {"steps": 4, "batch_size": 2, "max_length": 32, **(spread or {"processes": 2})}
     project.study(
         quiz={"task": "evaluate", "model": model, "data": {"path": QUESTIONS, "limit": 12}},
         train={"task": "pretrain", "model": model, "data": STORY, **training},
     )
+    return project
+
+
+def run_study(*arguments, **config):
+    project = with_study(*arguments, **config)
     project.run(JSON, group=GROUP)
     assert {row["status"] for row in project.rows.values()} == {"ok"}, project.rows
     return project
@@ -32,9 +38,8 @@ def quality(project):
     quiz = project.folder / project.rows["quiz/baseline"]["folder"] / "predictions.jsonl"
     figures = [x for line in quiz.read_text().splitlines() for x in json.loads(line)["logprobs"]]
     figures.append(project.rows["quiz/baseline"]["metrics"]["accuracy"])
-    if training := project.rows.get("train/baseline"):
-        figures += [training["metrics"][name] for name in ("train_loss", "eval_loss")]
-    return figures
+    training = project.rows["train/baseline"]["metrics"]
+    return [*figures, training["train_loss"], training["eval_loss"]]
 
 
 def digests(project):
@@ -70,7 +75,7 @@ def test_under_docker(tmp_path, llama, engine, ours, cpu_image, outside):
     ).removeprefix("Python ")
 
 
-def test_under_apptainer_and_then_from_its_sif_without_docker(
+def test_under_apptainer_and_then_from_its_sif_on_two_nodes_without_docker(
     tmp_path, llama, engine, ours, outside
 ):
     need("apptainer")
@@ -82,8 +87,13 @@ def test_under_apptainer_and_then_from_its_sif_without_docker(
     assert digests(project) == {f"sha256:{sha256_of(sif)}"}
     assert owners(project) == {(0, GROUP)}
 
-    ready = {"container": "apptainer", "image": sif, "only": "quiz"}
+    ready = {"container": "apptainer", "image": sif, "slurm": {"cpus": 1}}
     no_docker = {"DOCKER_HOST": f"unix://{tmp_path}/no-engine"}
-    cluster = run_study(tmp_path / "cluster", llama, engine.environment | no_docker, **ready)
-    assert quality(cluster) == outside[:-2]
-    assert digests(cluster) == digests(project)
+    with running_cluster() as cluster:
+        variables = engine.environment | no_docker | cluster.environment
+        submitted = with_study(tmp_path / "cluster", llama, variables, {"nodes": 2}, **ready)
+        submitted.prefix = cluster.prefix
+        submitted.run(*PROFILE, *PROMPTLY, JSON)
+    assert submitted.record("train/baseline")["observed"]["nodes"] == 2
+    assert quality(submitted) == pytest.approx(outside, rel=1e-5)
+    assert digests(submitted) == digests(project)

@@ -7,23 +7,14 @@ import pytest
 import safetensors.torch
 import torch
 
-from accelrepro import layout
 from accelrepro.files import read_json, read_json_lines
-from support import slurm
 from support.installing import install_wheel
-from support.needs import need
 from support.project import JSON, PDF, Project
+from support.slurm import PROFILE, PROMPTLY, running_cluster
 from support.tiny_models import SENTENCES
 
 pytestmark = pytest.mark.platform
 
-PROFILE = ("--profile", layout.SHIPPED / "profiles" / "slurm")
-PROMPTLY = (
-    "--slurm-init-seconds-before-status-checks",
-    "1",
-    "--seconds-between-status-checks",
-    "1",
-)
 SEES = """
 import json, os, sys
 with open(sys.argv[1], "a") as metrics:
@@ -33,13 +24,8 @@ with open(sys.argv[1], "a") as metrics:
 
 @pytest.fixture(scope="module")
 def cluster():
-    need(*slurm.TOOLS, root=True)
-    cluster = slurm.Cluster()
-    try:
-        cluster.start()
+    with running_cluster() as cluster:
         yield cluster
-    finally:
-        cluster.stop()
 
 
 @pytest.fixture

@@ -8,13 +8,30 @@ import socket
 import subprocess
 import tempfile
 import time
+from contextlib import contextmanager
 from pathlib import Path
 
 import psutil
 
-TOOLS = ("slurmctld", "slurmd", "sbatch", "munged", "ip", "nsenter")
+from accelrepro import layout
+from support.needs import need
+
+PROFILE = ("--profile", layout.SHIPPED / "profiles" / "slurm")
+PROMPTLY = ("--slurm-init-seconds-before-status-checks=1", "--seconds-between-status-checks=1")
+_TOOLS = ("slurmctld", "slurmd", "sbatch", "munged", "ip", "nsenter")
 # Not 127.0.0.1, so that a run which does not look for its first node cannot find it by luck.
 ADDRESSES = {"n1": "127.0.0.11", "n2": "127.0.0.12"}
+
+
+@contextmanager
+def running_cluster():
+    need(*_TOOLS, root=True)
+    cluster = Cluster()
+    try:
+        cluster.start()
+        yield cluster
+    finally:
+        cluster.stop()
 
 
 class Cluster:

@@ -149,7 +149,7 @@ def _drift(case: Case) -> str | None:
         }
         known: dict[str, str | None] = {**record.packages, **checksums}
         known[tr("accelrepro's code")] = record.kit.get("code_digest")
-        known[tr("the image")] = record.container and record.container["digest"]
+        known[tr("the image")] = (record.container or {}).get("digest")
         for name, version in known.items():
             versions.setdefault(name, set()).add(version)
     differing = listed(name for name, seen in versions.items() if len(seen) > 1)

@@ -70,7 +70,7 @@ class Environment:
         """`arguments` are Python's. `paths` are what a container must see, besides this folder."""
         command = [self._python(), *torchrun(processes, meeting), *arguments]
         # Without a safe path, a folder called `tokenizers` in the working folder hides the library.
-        variables = {"PYTHONSAFEPATH": "1", "PYTHONPATH": str(staged_code().absolute())}
+        variables = {"PYTHONSAFEPATH": "1", "PYTHONPATH": str(staged_code())}
         if threads:
             variables |= {"OMP_NUM_THREADS": str(threads), "MKL_NUM_THREADS": str(threads)}
         if not self.image:

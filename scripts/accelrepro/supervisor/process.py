@@ -81,7 +81,8 @@ def run_to_the_end(
     if launch.container:
         launch.container.remove()
 
-    stopped = worker.returncode in (EXIT_STOPPED, -signal.SIGTERM, -signal.SIGINT)
+    # Docker, like a shell, reports a signal as 128 and its number.
+    stopped = worker.returncode in (EXIT_STOPPED, 130, -signal.SIGTERM, -signal.SIGINT)
     return Ending(
         exit_status=worker.returncode,
         interrupted=(stopped or stop_asked_at is not None) and not timed_out,

@@ -5,10 +5,13 @@ from typing import Any, TypeVar
 
 import torch.distributed as dist
 
+from accelrepro.worker.accelerators.software import torch_release
 from accelrepro.worker.job import Job
 from accelrepro.worker.protocol import Failed
 
 T = TypeVar("T")
+# Before torch 2.8, freeing a gloo group can deadlock with the thread that ran its last collective.
+_KEPT_TO_THE_END: list[Any] = []
 
 
 class Ranks:
@@ -21,7 +24,8 @@ class Ranks:
         if int(os.environ.get("WORLD_SIZE", 1)) > 1:
             dist.init_process_group(backend)
         elif settings.strategy != "ddp":  # the sharding engines want a group, even of one
-            dist.init_process_group(backend, store=dist.HashStore(), rank=0, world_size=1)
+            store = dist.HashStore()  # type: ignore[attr-defined]
+            dist.init_process_group(backend, store=store, rank=0, world_size=1)
         self.count = dist.get_world_size() if dist.is_initialized() else 1
         self.mine = dist.get_rank() if dist.is_initialized() else 0
         # On the host, so that agreeing on something never waits for the device's queue.
@@ -48,5 +52,7 @@ class Ranks:
 
     def close(self) -> None:
         self.wait_for_all()
+        if self.count > 1 and torch_release() < (2, 8):
+            _KEPT_TO_THE_END.extend([dist.group.WORLD, self._group])
         if dist.is_initialized():
             dist.destroy_process_group()

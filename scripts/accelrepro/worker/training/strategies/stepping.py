@@ -93,4 +93,4 @@ def norm_of(parameters: list[Any]) -> torch.Tensor:
         by_mesh[getattr(gradient, "device_mesh", None)].append(gradient)
     norms: list[Any] = [torch.nn.utils.get_total_norm(each) for each in by_mesh.values()]
     whole = [norm.full_tensor() if hasattr(norm, "full_tensor") else norm for norm in norms]
-    return torch.stack(whole).float().norm() if whole else torch.zeros(())  # type: ignore[no-any-return]
+    return torch.stack(whole).float().norm() if whole else torch.zeros(())
