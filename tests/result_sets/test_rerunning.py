@@ -1,6 +1,7 @@
 """What `reproduce` plans: where it finds models and data, and what it will not be made to do."""
 
 import shutil
+from collections import defaultdict
 
 import pytest
 
@@ -185,3 +186,21 @@ def test_a_command_is_shown_and_runs_only_with_consent(project, maker):
     (project.folder / "train.py").write_text("print('Something else.')")
     with pytest.raises(UserError, match=r"train\.py has the checksum"):
         rerun(project, archive, allow_commands=True)
+
+
+@pytest.mark.parametrize("scale", ["quick", "published"])
+def test_every_shipped_study_is_planned_again_as_it_was(project, maker, scale):
+    def work(plan):
+        keys = ("study", "experiment", "variant", "settings")
+        return [
+            (
+                [run.identity[key] for key in keys],
+                [each.local and each.local.sha256 for each in plan.inputs_of(run)],
+            )
+            for run in plan.runs.values()
+        ]
+
+    studies = [path.stem for path in layout.STUDIES.glob("*.yaml")]
+    failed = defaultdict(lambda: made_up.ended("failed"))
+    theirs = measured(maker, failed, studies=studies, scale=scale, repeats=1)
+    assert work(rerun(project, packed(maker, theirs), allow_commands=True)) == work(theirs)
