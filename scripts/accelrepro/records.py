@@ -49,7 +49,9 @@ class Record(BaseModel):
 def records_digest(records: Iterable[Record]) -> str:
     """Identify what was measured. Whatever may hold a path is left out: archives scrub those."""
     measured = {"status", "metrics", "work", "phases_s", "samples", "hardware", "packages", "kit"}
-    fields, settings = {*measured, "finished_at"}, {"samples": {"text_chosen_by"}}
+    fields: dict[str, Any] = dict.fromkeys([*measured, "finished_at"], True)
+    fields["spec"] = {"experiment", "variant", "repeat"}
+    settings = {"samples": {"text_chosen_by"}}
     each = (record.model_dump(include=fields, exclude=settings) for record in records)
     return digest(sorted(map(digest, each)))
 

@@ -54,7 +54,8 @@ def timed(before, after, hardware=RTX, **fields):
         ("of: e, metric: accuracy, value: 0.7, unlike: Other weights.", "not_comparable"),
         ("of: e, metric: items, value: 101", "differs"),
         ("of: e, metric: time_s, value: 10.5, hardware: RTX 3090", "reproduced"),
-        ("of: e, metric: time_s, value: 12, hardware: RTX 3090", "differs"),
+        ("of: e, metric: time_s, value: 12, hardware: RTX 3090", "not_comparable"),  # one run
+        ("of: e, metric: time_s, value: 14, hardware: RTX 3090", "differs"),
         ("of: e, metric: time_s, value: '0:10', hardware: 1 × RTX 3090", "reproduced"),
         ("of: e, metric: time_s, value: 0.16, unit: min, hardware: RTX 3090", "reproduced"),
         ("of: e, metric: time_s, value: 10, hardware: 2 × RTX 3090", "not_comparable"),
@@ -68,7 +69,8 @@ def timed(before, after, hardware=RTX, **fields):
         (f"{SPEEDUP}, value: 3", "differs"),
         (f"{SPEEDUP}, value: 2, over_hardware: RTX 3060", "not_comparable"),
         ("of: e/b, metric: time_saved_percent, value: 52, hardware: RTX 3090", "reproduced"),
-        ("of: e/b, metric: time_saved_percent, value: 56, hardware: RTX 3090", "differs"),
+        ("of: e/b, metric: time_saved_percent, value: 56, hardware: RTX 3090", "not_comparable"),
+        ("of: e/b, metric: time_saved_percent, value: 66, hardware: RTX 3090", "differs"),
         ("of: e/b, over: e/a, metric: time_s, value: 0.5, hardware: RTX 3090", "reproduced"),
         ("of: e/b, over: e/a, order: faster, hardware: RTX 3090", "reproduced"),
         ("of: e/b, over: e/a, order: slower, hardware: RTX 3090", "differs"),
@@ -287,3 +289,16 @@ def test_a_published_accuracy_is_held_against_chance(project, value, objection):
     for claim in (one(project, stated, *[ended("skipped")] * 2), from_the_run):
         assert [flag.code for flag in claim.flags] == (["chance"] if objection else [])
         assert not objection or objection in claim.flags[0].text
+
+
+@pytest.mark.parametrize(
+    ("times", "verdict"), [((11.4, 11.5, 11.6), "differs"), ((8.0, 11.0, 19.0), "not_comparable")]
+)
+def test_a_time_differs_only_beyond_our_own_spread(project, times, verdict):
+    claim = "of: e, metric: time_s, value: 10, hardware: RTX 3090"
+    assert one(project, claim, *timed(times, times)).verdict == verdict
+
+
+def test_a_gain_that_our_runs_do_not_show_is_not_reproduced(project):
+    unsteady = timed((7.0, 10.4, 15.0), (7.0, 10.0, 14.0))
+    assert one(project, f"{SPEEDUP}, value: 1.15", *unsteady).verdict == "not_comparable"

@@ -33,7 +33,7 @@ def test_a_result_set_of_the_first_format_still_opens(project):
     """That file was measured once, and is never to be made again."""
     summary = alone(project, FORMAT_1)
     (machine,) = summary.machines
-    assert machine.records_digest.startswith("c999b73cd7f3ab0a") and not machine.stated_digest
+    assert machine.records_digest.startswith("1c3e7d0021c76868") and not machine.stated_digest
     assert [row.quality for row in summary.rows] == ["baseline", "degraded", "baseline"]
     assert [claim.verdict for claim in summary.claims] == ["differs"]
     with pytest.raises(UserError, match=r"tiny \(config\.json.* is missing"):

@@ -4,6 +4,7 @@ import shlex
 
 import pytest
 
+from accelrepro.errors import UserError
 from accelrepro.result_sets.restoring import restore_commands
 from support import made_up
 from support.archives import altered, measured, packed, quiz_results, quiz_study, summary_of
@@ -150,3 +151,19 @@ def test_a_stranger_adds_nothing_to_those_commands():
     hostile = {"theirs": "1.0", "peft": "1; false", "pillow": "1\n", "jieba": "1 --index-url=x"}
     assert restore_commands(PACKAGES | hostile, "cpu") == restore_commands(PACKAGES, "cpu")
     assert "$" not in restore_commands(PACKAGES | {"python": "3.1$(x)"}, "cpu")["environment"]
+
+
+def test_a_gain_is_not_reproduced_by_none(maker, project):
+    quiz_study(maker)
+    archive = packed(maker, measured(maker, quiz_results(gain=1.32)))
+    _, claims = judged(project, archive, quiz_results(gain=1.0))
+    assert claims["quiz/batched/speedup"].verdict == "not_comparable"
+
+
+def test_runs_listed_under_each_others_names_are_refused(project, archive):
+    def swap(manifest):
+        variants = manifest["studies"][0]["experiments"]["quiz"]["variants"]
+        variants["baseline"], variants["batched"] = variants["batched"], variants["baseline"]
+
+    with pytest.raises(UserError, match="lists another's run"):
+        judged(project, altered(archive, archive, "manifest.json", swap), quiz_results())

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from accelrepro.records import Record, records_digest
-from accelrepro.result_sets.scrubbing import Scrubber, portable
+from accelrepro.result_sets.scrubbing import Scrubber, leaves_its_folder, portable, secrets_in
 from support import made_up
 from support.archives import (
     QUESTIONS,
@@ -18,6 +18,7 @@ from support.archives import (
     quiz_study,
     summary_of,
 )
+from support.planning import plan_of
 
 
 def test_it_holds_the_reports_records_and_neither_data_nor_weights(maker):
@@ -116,3 +117,24 @@ def test_what_only_looks_private_stays_in_a_study(text):
 )
 def test_a_path_keeps_what_is_needed_to_find_it(name, expected):
     assert portable(name, Path("/lab/study")) == expected
+
+
+def test_a_column_or_a_special_token_is_no_secret():
+    plain = ["--metric-key", "accuracy", "--input_key=question", "--eos-token", "<|im_end|>"]
+    secret = ["--api-key", "first-secret", "--hf_token=second-secret"]
+    assert set(secrets_in({"command": [*plain, *secret]})) == {"first-secret", "second-secret"}
+
+
+@pytest.mark.parametrize("name", ["./~/private.csv", "x/~nobody/private.csv"])
+def test_a_home_folder_is_outside_wherever_it_stands_in_a_name(name):
+    assert leaves_its_folder(name)
+
+
+def test_a_hub_data_set_that_was_read_from_disk_can_be_fetched_by_others(maker, project, tmp_path):
+    (tmp_path / "copy").mkdir()
+    (tmp_path / "copy" / "quiz.csv").write_text(QUESTIONS)
+    quiz_study(maker, data={"hub": "org/set", "file": "quiz.csv"})
+    plan = measured(maker, quiz_results(), locations={"org/set": str(tmp_path / "copy")})
+    (maker.folder / "quiz.csv").unlink()
+    rerun = plan_of(project, reproduce=str(packed(maker, plan)))
+    assert "org/set" in {download.hub for download in rerun.downloads().values()}

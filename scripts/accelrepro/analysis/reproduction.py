@@ -7,7 +7,7 @@ from accelrepro.analysis.claims import default_tolerance, kind_of, needs_same_ha
 from accelrepro.analysis.claims.comparison import ClaimVerdict
 from accelrepro.analysis.machines import Located, differing_inputs
 from accelrepro.analysis.referee import unequal_amounts, what_sets_speed
-from accelrepro.analysis.statistics import REPEATS_FOR_AN_INTERVAL, Estimate
+from accelrepro.analysis.statistics import REPEATS_FOR_AN_INTERVAL, side_of_one
 from accelrepro.analysis.summary import Claim, Difference, Environment, Experiment, Row, Summary
 from accelrepro.language import listed, sentences, term, tr
 from accelrepro.plan.metrics import Kind, units_of
@@ -22,7 +22,6 @@ _TIMED: tuple[Kind, ...] = ("time", "rate", "speedup")
 _RETRAINED = 2.5  # times the default tolerance
 _UNREPEATED = 2.5  # single runs of one variant often differ by more than a tenth
 _NOISE = 2  # the factor up to which single runs prove no difference
-_LEAST_GAIN = 1.1  # without an interval, a smaller ratio has no direction
 
 
 def judge_figures(ours: Summary, theirs: Summary) -> list[Claim]:
@@ -105,7 +104,7 @@ class _Rerun:
             if self._own and self._own.baseline != experiment.baseline:
                 claim.measured = None
             elif self._row:
-                ways = [_direction(each.speedup) for each in (self._row, self._their_row)]
+                ways = [side_of_one(each.speedup) for each in (self._row, self._their_row)]
                 claim.same_direction = ways[0] == ways[1] if all(ways) else None
         claim.verdict, claim.reason = self._ruling(claim, metric)
         return claim
@@ -113,7 +112,9 @@ class _Rerun:
     def _kind(self, metric: str) -> Kind:
         is_quality = metric == self._experiment.quality_metric
         kind = kind_of(metric)
-        return "quality" if is_quality and kind != "accuracy" else kind
+        # What a command calls accuracy may be in percent.
+        is_a_share = kind == "accuracy" and self._experiment.task != "command"
+        return "quality" if is_quality and not is_a_share else kind
 
     def _tolerance(self, metric: str, published: float) -> float:
         """The result set has no say in it."""
@@ -150,6 +151,9 @@ class _Rerun:
             kind, claim.published, claim.measured, same_hardware=True, tolerance=claim.tolerance
         )
         distance, limit = map(_shown, (abs(claim.measured - claim.published), claim.tolerance))
+        claims_a_change = metric == "speedup" and side_of_one(self._their_row.speedup)
+        if verdict == "reproduced" and claims_a_change and claim.same_direction is None:
+            return "not_comparable", tr("Our two runs cannot be told apart.")
         if verdict == "reproduced" and claim.same_direction is not False:
             return verdict, tr(
                 "Ours is {distance} away, within {limit}.", distance=distance, limit=limit
@@ -217,13 +221,6 @@ def _range(row: Row, metric: str) -> tuple[float, float]:
     shares = [each / (row.metrics["time_s"] or each) for each in row.times_s] or [1]
     figures = [figure / each if kind_of(metric) == "rate" else figure * each for each in shares]
     return min(figures), max(figures)
-
-
-def _direction(speedup: Estimate) -> int:
-    if speedup.low is not None and speedup.high is not None:
-        return (speedup.low > 1) - (speedup.high < 1)
-    value = speedup.value or 1
-    return (value >= _LEAST_GAIN) - (value <= 1 / _LEAST_GAIN)
 
 
 def _way(claim: Claim) -> str | None:

@@ -139,7 +139,7 @@ class _ClaimPlanner:
             return metrics.kind_of(metric)
         settings = next(iter(self._experiment(label).variants.values())).settings
         judges_quality = metric == getattr(settings, "quality_metric", None)
-        return metrics.kind_of(metric, "quality" if judges_quality else "rate")
+        return "quality" if judges_quality else metrics.kind_of(metric, "rate")
 
     def _unit(self, metric: str | None, is_ratio: bool) -> tuple[str | None, float]:
         """Return the metric's own unit, and how many of it make the one that was written."""

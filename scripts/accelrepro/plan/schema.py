@@ -7,8 +7,8 @@ from pydantic import BaseModel
 
 from accelrepro.containers.images import Image
 from accelrepro.data.sources import Download, Found
-from accelrepro.plan.claims import PlannedClaim
 from accelrepro.files import sha256_of
+from accelrepro.plan.claims import PlannedClaim
 from accelrepro.plan.cluster import Allocation
 from accelrepro.plan.config import Config
 from accelrepro.plan.study import Tolerance

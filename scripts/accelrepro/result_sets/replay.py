@@ -108,6 +108,9 @@ def _summarise(result_set: ResultSet, label: str) -> Summary:
             for variant in experiment.variants:
                 folders = listed.experiments[experiment.name].variants[variant.name]
                 records = [result_set.records[folder] for folder in folders]
+                for record in (record for record in records if record.spec):
+                    if record.spec.get("variant", variant.name) != variant.name:
+                        raise UserError(f"{MANIFEST} lists another's run as {variant.name}'s.")
                 variant.settings = _as_measured(plan.runs[variant.runs[0]], records[0])
                 lines = partial(_lines, result_set, folders[0])
                 results[variant.runs[0]] = results_of(records, experiment.task, lines)

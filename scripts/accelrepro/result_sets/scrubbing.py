@@ -13,6 +13,12 @@ REMOVED, SOMEWHERE = "<removed>", "…"
 
 _SECRET = r"token(?!s|i[sz])|secret|passw|passphrase|credential|cookie|api.?key|[_-](?:key|pass|pat|auth)\b"  # noqa: E501
 _SECRET_NAME = re.compile(_SECRET, re.IGNORECASE)
+# Among a program's options, such names are far more often of a column or a special token.
+_HARMLESS_OPTION = re.compile(
+    r"(?<!api)(?<!access)(?<!secret)(?<!private)(?<!auth)[_-]key$"
+    r"|(?:[bec]o[sdt]|pad|unk|sep|cls|mask|stop|end|start|special)[_-]?token",
+    re.IGNORECASE,
+)
 _SHORTEST_SECRET = 6
 _TOKEN = re.compile(
     r"\bhf_(?:(?=\w*[A-Z\d])\w{8,}|[a-z]{20,})|\b(?:gh[pousr]_|github_pat_|glpat-|sk-)[\w-]{20,}"
@@ -75,8 +81,12 @@ def secrets_in(value: Any) -> Iterator[str]:
     for name, each in pairs:
         if isinstance(each, dict | list):
             yield from secrets_in(each)
-        elif isinstance(each, str) and _SECRET_NAME.search(name) and "{" not in each:
+        elif isinstance(each, str) and each and _names_a_secret(name) and "{" not in each:
             yield each
+
+
+def _names_a_secret(option: str) -> bool:
+    return bool(_SECRET_NAME.search(option)) and not _HARMLESS_OPTION.search(option)
 
 
 def in_every_text(value: Any, change: Callable[[str], str]) -> Any:
@@ -88,7 +98,8 @@ def in_every_text(value: Any, change: Callable[[str], str]) -> Any:
 
 
 def leaves_its_folder(name: str) -> bool:
-    return name.startswith(("/", "~")) or ".." in PurePosixPath(name).parts
+    parts = PurePosixPath(name).parts
+    return name.startswith("/") or any(part == ".." or part.startswith("~") for part in parts)
 
 
 def portable(name: str, folder: Path) -> str:

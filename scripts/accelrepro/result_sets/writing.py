@@ -2,8 +2,9 @@
 
 import json
 import os
+import socket
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +27,7 @@ from accelrepro.result_sets.manifest import (
 )
 from accelrepro.result_sets.packing import pack
 from accelrepro.result_sets.reading import read_result_set
+from accelrepro.result_sets.replay import replay
 from accelrepro.result_sets.scrubbing import Scrubber, in_every_text, portable, secrets_in
 from accelrepro.result_sets.sources import paths_in
 
@@ -44,7 +46,7 @@ def write_result_set(plan: Plan, path: Path) -> None:
         for variant in experiment.variants
         for key, record in zip(variant.runs, results[variant.runs[0]].records, strict=True)
     }
-    scrubber = _scrubber(plan)
+    scrubber = _scrubber(plan, records.values())
     writers = [_StudyWriter(plan, study, records, scrubber) for study in plan.studies]
     manifest = Manifest(
         format_version=FORMAT_VERSION,
@@ -61,10 +63,11 @@ def write_result_set(plan: Plan, path: Path) -> None:
     with replacing(path) as file:
         pack({f"{_FOLDER}/{name}": text.encode() for name, text in files.items()}, file)
         file.flush()
-        read_result_set(Path(file.name), shown=str(path))  # within the limits that readers keep
+        # Its maker should be the one to learn that it cannot be read, or is beyond the limits.
+        replay(read_result_set(Path(file.name), shown=str(path)), plan.machine)
 
 
-def _scrubber(plan: Plan) -> Scrubber:
+def _scrubber(plan: Plan, records: Iterable[Record]) -> Scrubber:
     config = plan.config
     named = [*config.locations.values(), config.python, config.image]
     places = [Path.cwd(), Path.home(), Path(sys.prefix), layout.SHIPPED, config.cache]
@@ -78,6 +81,8 @@ def _scrubber(plan: Plan) -> Scrubber:
     extra = (word.partition("=") for word in config.slurm.extra)
     accounts = [config.slurm.account, *map(os.environ.get, _ACCOUNTS)]
     accounts += [value for name, _, value in extra if name == "--account"]
+    accounts += [name for each in records for name in (each.slurm or {}).get("node_names", [])]
+    accounts += {socket.gethostname(), Path.home().name} - {"localhost", "root"}
     secrets = (secret for each in commands for secret in secrets_in(each))
     return Scrubber(set(places), secrets, filter(None, accounts))
 
@@ -141,9 +146,15 @@ class _StudyWriter:
             revision=seen.get("revision"),
             files={portable(name, self._folder): each for name, each in sorted(files.items())},
             first_lines=source.download.first_lines if source.download else None,
-            is_local=bool(local) and name not in self._plan.config.locations,
+            is_local=bool(local) and not self._stands_in_for_a_download(name),
             is_sample=source.is_sample,
         )
+
+    def _stands_in_for_a_download(self, name: str) -> bool:
+        """A data set's file is named `HUB/FILE`, and `locations` names the `HUB`."""
+        locations = self._plan.config.locations
+        data_sets = (hub for hub in _hub_names(self._content) if hub in locations)
+        return name in locations or any(name.startswith(f"{hub}/") for hub in data_sets)
 
     def _files_of(self, run: Run, record: Record) -> Iterator[tuple[str, str]]:
         """Leave out generations, whose prompts are data, and all that a command wrote."""
@@ -167,6 +178,11 @@ class _StudyWriter:
         if record.slurm:
             fields["slurm"] = {k: v for k, v in record.slurm.items() if k not in _NAMES_THE_SITE}
         return fields
+
+
+def _hub_names(value: Any) -> Iterator[str]:
+    for key, each in value.items() if isinstance(value, dict) else ():
+        yield from [each] if key == "hub" and isinstance(each, str) else _hub_names(each)
 
 
 def _end_of(log: Path) -> str:

@@ -9,7 +9,7 @@ from accelrepro.analysis.claims.comparison import (
     needs_same_hardware,
 )
 from accelrepro.analysis.claims.hardware import Named, devices_used
-from accelrepro.analysis.claims.measuring import Measured, Ran, measure
+from accelrepro.analysis.claims.measuring import TIMED, Measured, Ran, may_be_noise, measure
 from accelrepro.analysis.claims.source_checks import source_flags, with_unit
 from accelrepro.analysis.results import Results
 from accelrepro.analysis.summary import Claim, Row
@@ -157,11 +157,11 @@ class _Trial:
             "limit": self._show(tolerance),
         }
         if is_within(published, ours.value, tolerance):
-            # By default, a gain smaller than the tolerance would be "reproduced" by no gain.
-            is_small = (
-                self._claim.tolerance is None and abs(published - self._no_change) < tolerance
+            # Within the default tolerance, a gain could be "reproduced" by none that shows.
+            is_doubtful = self._claim.tolerance is None and (
+                self._claim.kind in TIMED or abs(published - self._no_change) < tolerance
             )
-            if is_small and self._claimed_direction and not self.same_direction:
+            if is_doubtful and self._claimed_direction and not self.same_direction:
                 return "differs" if measured.direction else "not_comparable", self._remark()
             return "reproduced", tr("It is {distance} away, within {limit}.", **values)
         if ours.low is not None and ours.high is not None and ours.low <= published <= ours.high:
@@ -171,6 +171,9 @@ class _Trial:
                 high=self._show(ours.high),
             )
         beyond = tr("It is {distance} away, beyond {limit}.", **values)
+        if may_be_noise(self._claim, published, ours, filter(None, self._ran.values())):
+            doubt = tr("Our timing is too unsteady to tell. Raise `repeats`, on a quiet machine.")
+            return "not_comparable", sentences([beyond, doubt])
         return "differs", sentences([beyond, self._remark()])
 
     def _absences(self) -> Iterator[str]:

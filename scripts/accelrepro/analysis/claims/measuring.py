@@ -1,6 +1,7 @@
 """Our own figure for what a claim is about, and which way a comparison points."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,6 +11,8 @@ from accelrepro.analysis.claims.comparison import default_tolerance, needs_same_
 from accelrepro.analysis.referee import on_same_hardware
 from accelrepro.analysis.results import Results
 from accelrepro.analysis.statistics import (
+    LEAST_INDICATIVE_SPEEDUP,
+    REPEATS_FOR_AN_INTERVAL,
     Estimate,
     paired_proportions,
     ratio_of_sums,
@@ -19,6 +22,9 @@ from accelrepro.analysis.statistics import (
 from accelrepro.analysis.summary import Row
 from accelrepro.plan.claims import PlannedClaim
 from accelrepro.plan.metrics import OF_A_CLASS, SPEEDUPS
+
+TIMED = ("time", "rate", "speedup")
+_WHEN_NOISY = 2  # the factor by which a time that the referee flags may be off
 
 
 @dataclass(frozen=True)
@@ -58,6 +64,26 @@ def measure(claim: PlannedClaim, of: Ran, over: Ran | None) -> Measured | None:
         change = Estimate(low=ours - theirs - margin, high=ours - theirs + margin)
     direction = ((change.low or 0) > 0) - ((change.high or 0) < 0)
     return Measured(Estimate(value=ours / theirs if theirs else None), direction)
+
+
+def may_be_noise(
+    claim: PlannedClaim, published: float, ours: Estimate, runs: Iterable[Ran]
+) -> bool:
+    """Say whether chance in our timing could account for its distance from the published one."""
+    if claim.kind not in TIMED or ours.value is None:
+        return False
+    runs, figures = list(runs), [published, ours.value]
+    repeats = runs[0].results.values(claim.metric or "")
+    if not claim.over and min(repeats, default=math.inf) <= published <= max(repeats):
+        return True
+    factor = 1.0
+    if any(flag.code == "noisy" for each in runs for flag in each.row.flags):
+        factor = _WHEN_NOISY
+    elif len(runs[0].results.records) < REPEATS_FOR_AN_INTERVAL:
+        factor = LEAST_INDICATIVE_SPEEDUP
+    if claim.metric == "time_saved_percent":
+        figures = [100 - each for each in figures]
+    return max(figures) < factor * min(figures)
 
 
 def _figure(claim: PlannedClaim, row: Row) -> float | None:

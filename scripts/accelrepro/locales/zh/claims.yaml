@@ -112,3 +112,4 @@ the log: 日志
 
 # gpt2-wikitext
 "The smallest GPT-2 has a perplexity of 29.94 on the raw test split.": 最小的 GPT-2 在原始测试集上的困惑度为 29.94。
+"Our timing is too unsteady to tell. Raise `repeats`, on a quiet machine.": "我们的计时波动太大，无法判断。请在空闲的机器上增大 `repeats`。"
