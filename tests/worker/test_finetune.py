@@ -10,8 +10,9 @@ from accelrepro.data.indexed import Documents
 from accelrepro.data.templates import ChatFormat
 from accelrepro.data.turns import Turn
 from accelrepro.errors import UserError
+from accelrepro.plan.tasks.finetune import FinetuneSettings
 from accelrepro.worker.training.batches import pad
-from accelrepro.worker.training.rows import split
+from accelrepro.worker.training.rows import Corpus
 from support import tiny_models
 from support.in_process import run_spec, write_spec
 from support.tiny_models import CHATS, END, QUESTIONS
@@ -122,7 +123,7 @@ def test_plain_peft_loads_the_adapter_and_the_merged_model_equals_it(tuned, llam
 
 
 def test_held_out_loss_is_the_models_own_on_the_answers_alone(tuned):
-    _, held_out = split(tuned.folder / "data", 0.1, 0, 1024)
+    held_out = Corpus(tuned.folder / "data", FinetuneSettings(), 1024).held_out
     batch = pad(held_out.take(range(len(held_out))))
     assert (batch["labels"] != -100).sum() < batch["attention_mask"].sum() - 20
     with torch.no_grad():

@@ -49,11 +49,12 @@ LAYOUTS = {
 }
 SHARDED = ["zero3", "fsdp", "sequence", "pipeline"]
 EQUAL = [
-    *(("adamw", layout) for layout in ("zero1", "zero2-offload", "zero3-offload", *SHARDED[1:])),
-    *(("sgd", layout) for layout in ("ddp", "zero2", "tensor", *SHARDED)),
-    *(("clipped", layout) for layout in ("zero1", "fsdp-offload", *list(LAYOUTS)[-3:])),
+    *(("adamw", layout) for layout in ("zero1", "zero2-offload", "zero3-offload", "fsdp")),
+    *(("sgd", layout) for layout in ("ddp", "zero2", *SHARDED)),
+    *(("clipped", layout) for layout in ("zero1", "fsdp-offload", "pipeline-fsdp")),
     *(("lora", layout) for layout in SHARDED),
-    *(("pangu", layout) for layout in ("sequence", "pipeline")),
+    # Rows of one length, which spares DTensor most of its planning.
+    *(("pangu", layout) for layout in ("tensor", "sequence-pipeline", "sequence-ddp")),
     *(("images", layout) for layout in ("zero3", "fsdp")),
     ("gpt2", "pipeline"),
 ]

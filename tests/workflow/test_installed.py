@@ -28,6 +28,6 @@ def test_init_then_run(tmp_path_factory, tmp_path, qwen2):
     ran = accelrepro("run", "--config", tiny, "only=story")
     assert ran.returncode == 0, ran.stderr
     (row,) = json.loads((tmp_path / "reports" / "summary.json").read_text())["rows"]
-    assert row["status"] == "ok" and row["flags"][0]["code"] == "sample_data"
+    assert row["status"] == "ok" and "sample_data" in [flag["code"] for flag in row["flags"]]
     assert "accelrepro run reports/summary.pdf" in (tmp_path / "reports" / "summary.md").read_text()
     assert package_files() == before

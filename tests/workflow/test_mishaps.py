@@ -82,7 +82,7 @@ def test_after_ctrl_c_the_same_command_carries_on(project, long_training):
     project.run(JSON)
     record = project.record("train/baseline")
     assert record["observed"]["resumed_at_step"] == len(before["history"]) - 1
-    assert record["metrics"]["time_s"] > before["stopwatch"]["seconds"]["work"] > 0
+    assert record["metrics"]["time_s"] > before["stopwatches"][0]["seconds"]["work"] > 0
 
 
 def test_a_run_orphaned_by_kill_9_is_awaited_and_not_repeated(project, long_training):

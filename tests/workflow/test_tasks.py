@@ -51,7 +51,9 @@ def test_an_adapter_feeds_a_later_experiment_and_each_task_is_reported(project, 
 def test_the_example_script_climbs_the_ladder(project):
     project.run(PDF, "--config", "studies=own-script")
     assert [row["quality"] for row in project.rows.values()] == ["baseline", "held", "degraded"]
-    assert project.rows["regression/baseline"]["flags"][0]["code"] == "self_reported"
+    assert "self_reported" in [
+        flag["code"] for flag in project.rows["regression/baseline"]["flags"]
+    ]
 
 
 def test_a_script_runs_under_torchrun_and_again_when_an_input_changes(project):

@@ -15,15 +15,14 @@ from accelrepro.errors import UserError
 from accelrepro.files import digest
 from accelrepro.plan.config import Config
 from accelrepro.supervisor.staging import staged_code
-from accelrepro.worker.accelerators import by_name, seen_without_torch
+from accelrepro.worker.accelerators import ACCELERATORS, by_name, seen_without_torch
 
 _OF_COLLECTIVES = ("NCCL_", "GLOO_", "HCCL_", "ECCL_", "CCL_", "RCCL_")
 _COMPILED = {
     "TORCHINDUCTOR_CACHE_DIR": "inductor",
     "TRITON_CACHE_DIR": "triton",
     "TORCH_EXTENSIONS_DIR": "extensions",  # DeepSpeed's too
-    "CUDA_CACHE_PATH": "cuda",
-    "MIOPEN_CUSTOM_CACHE_DIR": "miopen",
+    **{name: each.name for each in ACCELERATORS for name in each.kernel_caches},
 }
 # By a command's own program. Not HF_HOME, which also holds the user's token.
 _FETCHED = {

@@ -9,23 +9,28 @@ from accelrepro import layout
 
 
 @cache
-def _sources() -> tuple[str, list[Path]]:
-    files = [file for file in layout.PACKAGE.rglob("*.py") if layout.STUDIES not in file.parents]
-    return layout.digest_of(files), files
+def _digest() -> str:
+    code = (file for file in layout.PACKAGE.rglob("*.py") if layout.STUDIES not in file.parents)
+    return layout.digest_of(code)
 
 
 def staged_code() -> Path:
     """Return a folder for PYTHONPATH. It is named by its content, so it never changes in use."""
-    name, files = _sources()
-    folder = layout.SCRATCH / "code" / name
+    folder = layout.SCRATCH / "code" / _digest()
     if not folder.exists():
-        partial = folder.with_name(f".{name}.{os.uname().nodename}.{os.getpid()}")
-        for file in files:
-            copy = partial / file.relative_to(layout.PACKAGE.parent)
-            copy.parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(file, copy)
+        partial = folder.with_name(f".{folder.name}.{os.uname().nodename}.{os.getpid()}")
+        _copy(layout.PACKAGE, partial / layout.PACKAGE.name)
         try:
             partial.rename(folder)
         except OSError:  # another job was quicker
             shutil.rmtree(partial)
     return folder
+
+
+def _copy(package: Path, target: Path) -> None:
+    """Keep the sources' dates, so that what Python has compiled of them stays valid."""
+    for file in (*package.rglob("*.py"), *package.rglob("*.pyc")):
+        if layout.STUDIES not in file.parents:
+            copy = target / file.relative_to(package)
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy2(file, copy)

@@ -45,7 +45,7 @@ def _obstacles(job: Job) -> Iterator[str | None]:
             f"`pipeline_parallel` needs torch 2.7 or later, and this is {torch.__version__}. "
             "Upgrade it, or use `tensor_parallel`."
         )
-    if strategy == "fsdp" and job.device.type == "cpu" and torch_release() < (2, 7):
+    if strategy == "fsdp" and accelerator.device_type == "cpu" and torch_release() < (2, 7):
         yield f"On a CPU, `fsdp` needs torch 2.7 or later, and this is {torch.__version__}."
     if settings.get("quantization", "none") != "none":
         yield accelerator.why_no_quantization()

@@ -24,6 +24,7 @@ class Accelerator(ABC):
     device_type: ClassVar[str]  # as torch spells it: three vendors answer to `cuda`
     backend: ClassVar[str | None]  # of torch.distributed
     visible_devices: ClassVar[tuple[str, ...]] = ()  # the variables that choose among the cards
+    kernel_caches: ClassVar[tuple[str, ...]] = ()  # variables: where compiled kernels are kept
     environment_script: ClassVar[str | None] = None  # to source inside the vendor's image
     packages: ClassVar[tuple[str, ...]] = ()  # whose versions belong in a record
     has_fused_adam: ClassVar[bool] = True

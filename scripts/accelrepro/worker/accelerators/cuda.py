@@ -18,6 +18,7 @@ class Cuda(Card):
     device_type = "cuda"
     backend = "nccl"
     visible_devices = (_VISIBLE,)
+    kernel_caches = ("CUDA_CACHE_PATH",)
     packages = ("triton",)
 
     def card_nodes(self) -> list[Path]:

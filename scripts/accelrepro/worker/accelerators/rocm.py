@@ -12,6 +12,7 @@ _MOST_FOR_A_DISPLAY_BYTES = 4 * 2**30
 
 class Rocm(Hip):
     name = "rocm"
+    kernel_caches = ("MIOPEN_CUSTOM_CACHE_DIR",)
     title = "AMD GPU"
     vendor = "AMD"
     pci_vendor = AMD

@@ -6,6 +6,7 @@ import torch
 import torch.distributed as dist
 
 from accelrepro.worker.checks.evidence import Evidence, compare, tolerance_of
+from accelrepro.worker.groups import disband
 from accelrepro.worker.job import Job
 from accelrepro.worker.protocol import Failed
 
@@ -38,6 +39,7 @@ def collectives(job: Job) -> Evidence:
 
     # Through the host, as the device's own backend is what is in doubt.
     errors: list[Any] = [None] * count
-    dist.all_gather_object(errors, error, group=dist.new_group(backend="gloo"))
-    dist.destroy_process_group()
+    on_the_host = dist.new_group(backend="gloo")
+    dist.all_gather_object(errors, error, group=on_the_host)
+    disband(on_the_host)
     return Evidence(errors)

@@ -17,7 +17,7 @@ from accelrepro.worker.protocol import FAILURES
 _GRACE_S = 5
 _CACHES = (
     "TMPDIR", "XDG_CACHE_HOME", "HF_HOME", "TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR",
-    "CUDA_CACHE_PATH",
+    *(name for accelerator in ACCELERATORS for name in accelerator.kernel_caches),
 )  # fmt: skip
 
 
