@@ -80,7 +80,7 @@ def fetch(
     while wanted := [each for each in wanted if not is_torch(each.name)]:
         named = [(canonicalize_name(each.name), each) for each in wanted]
         new = [(name, each) for name, each in named if name not in wheels]
-        asked = {name: f"{name}{pins.get(name, each.specifier)}" for name, each in new}
+        asked = {str(name): f"{name}{pins.get(name, each.specifier)}" for name, each in new}
         wheels |= _download(asked, target, folder)
         wanted = []
         for name, requirement in named:

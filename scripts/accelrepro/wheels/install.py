@@ -6,6 +6,8 @@ The vendor's own is not written to.
 
 # `accelrepro wheels` copies this file, so it keeps to the standard library.
 
+from __future__ import annotations  # so that too old a Python gets as far as being told so
+
 import argparse
 import hashlib
 import importlib.metadata
