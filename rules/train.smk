@@ -6,8 +6,8 @@ rule train:
         "results/{run}/attempt-{attempt}/result.json",
     wildcard_constraints:
         run=jobs.runs_of_stage("train"),
-    retries: jobs.resubmissions
     priority: jobs.priority_of_run
+    retries: jobs.resubmissions
     resources:
         **jobs.requests,
         slots=SLOTS,

@@ -39,6 +39,8 @@ def resolve(download: Download, commit: str | None) -> str:
 def fetch(download: Download, commit: str | None) -> tuple[str, list[Path]]:
     """Download the files into the Hugging Face cache, and return their commit and paths."""
     assert download.hub
+    if download.hub_cache:  # the Hub's Xet transfers keep their chunks and logs apart from it
+        os.environ.setdefault("HF_XET_CACHE", str(download.hub_cache.with_name("xet").absolute()))
     with explained(download):
         try:
             commit, names = _listing(download, commit)

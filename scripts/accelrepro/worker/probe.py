@@ -46,7 +46,7 @@ def _obstacles(job: Job) -> Iterator[str | None]:
             "Upgrade it, or use `tensor_parallel`."
         )
     if strategy == "fsdp" and accelerator.device_type == "cpu" and torch_release() < (2, 7):
-        yield f"On a CPU, `fsdp` needs torch 2.7 or later, and this is {torch.__version__}."
+        yield f"On a CPU, `fsdp` needs a later torch than {torch.__version__}. Use `zero3`."
     if settings.get("quantization", "none") != "none":
         yield accelerator.why_no_quantization()
     if settings.get("attention") == "flash_attention_2":

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 
 from accelrepro.files import read_json, write_json_lines
+from accelrepro.worker.accelerators.software import in_one_line
 from accelrepro.worker.job import Job, Result
 from accelrepro.worker.protocol import Unsupported
 from accelrepro.worker.training.loop import train
@@ -76,7 +77,8 @@ def _meet_every_shape(job: Job, objective: Classification, per_update: int) -> N
         for size in sizes:
             objective.summed_loss(model, range(size)).backward()
     except torch._dynamo.exc.BackendCompilerFailed as error:
-        raise Unsupported(f"torch.compile does not work here: {error}") from error
+        cause = in_one_line(error.inner_exception)
+        raise Unsupported(f"torch.compile does not work here: {cause}") from error
     model.zero_grad()
     objective.forget()
     for buffer, before in zip(model.buffers(), statistics_before, strict=True):

@@ -5,13 +5,11 @@ from typing import Any, TypeVar
 
 import torch.distributed as dist
 
-from accelrepro.worker.accelerators.software import torch_release
+from accelrepro.worker.groups import disband
 from accelrepro.worker.job import Job
 from accelrepro.worker.protocol import Failed
 
 T = TypeVar("T")
-# Before torch 2.8, freeing a gloo group can deadlock with the thread that ran its last collective.
-_KEPT_TO_THE_END: list[Any] = []
 
 
 class Ranks:
@@ -52,7 +50,5 @@ class Ranks:
 
     def close(self) -> None:
         self.wait_for_all()
-        if self.count > 1 and torch_release() < (2, 8):
-            _KEPT_TO_THE_END.extend([dist.group.WORLD, self._group])
         if dist.is_initialized():
-            dist.destroy_process_group()
+            disband(self._group)

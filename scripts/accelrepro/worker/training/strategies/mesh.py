@@ -8,15 +8,18 @@ from pathlib import Path
 from typing import Any
 
 import torch
+import torch.distributed as dist
 from torch.distributed.checkpoint import state_dict as states
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import CPUOffloadPolicy, MixedPrecisionPolicy, fully_shard
 from torch.distributed.tensor import DTensor
 
 from accelrepro.files import read_json, write_json
+from accelrepro.worker.accelerators.software import torch_release
 from accelrepro.worker.anatomy import blocks_of, fill, hollow_copy
 from accelrepro.worker.job import Job
 from accelrepro.worker.precision import DTYPES, confirm
+from accelrepro.worker.protocol import Unsupported
 from accelrepro.worker.training.monitor import Monitor
 from accelrepro.worker.training.objective import Objective
 from accelrepro.worker.training.optimizers import LossScale
@@ -29,7 +32,8 @@ from accelrepro.worker.training.strategies.stepping import Stepping
 from accelrepro.worker.training.strategies.tensor_parallel import share_layers
 
 # By parameters' names: stages would otherwise overwrite each other's numbered groups.
-_BY_NAME = states.StateDictOptions(flatten_optimizer_state_dict=True)
+# torch 2.6 cannot load tied weights that way, and is not asked for stages.
+_BY_NAME = states.StateDictOptions(flatten_optimizer_state_dict=torch_release() > (2, 6))
 
 
 class Mesh(Stepping):
@@ -94,6 +98,11 @@ class Mesh(Stepping):
 
     def _shard(self) -> None:
         settings = self.settings
+        if self.replicas > 1 and self.job.accelerator.backend == "gloo" and not _can_average():
+            raise Unsupported(
+                f"In torch {torch.__version__}, gloo adds the gradients that FSDP asks it to "
+                "average. Upgrade torch, or use `strategy: zero3`."
+            )
         options: dict[str, Any] = {"mesh": self.mesh["copy", "shard"]}
         if settings.strategy == "fsdp":
             options["mesh"] = self.mesh["shard"]
@@ -148,3 +157,9 @@ class Mesh(Stepping):
                 self.model, self.optimizer, options=_BY_NAME
             ),
         }
+
+
+def _can_average() -> bool:
+    mean = torch.zeros(1)
+    dist.reduce_scatter_tensor(mean, torch.ones(dist.get_world_size()), op=dist.ReduceOp.AVG)
+    return float(mean) == 1

@@ -7,6 +7,7 @@ import torch
 import torch.distributed as dist
 from torch.distributed import pipelining
 
+from accelrepro.worker.accelerators.software import torch_release
 from accelrepro.worker.job import Job
 from accelrepro.worker.training.language import NextToken
 from accelrepro.worker.training.monitor import Monitor
@@ -110,6 +111,17 @@ class Pipeline(Mesh):
             group=stages.get_group(),
         )
         if not is_training:
-            return pipelining.ScheduleGPipe(stage, batches)
-        kind = pipelining.Schedule1F1B if batches >= stages.size() else pipelining.ScheduleGPipe
+            return _gpipe(stage, batches)
+        # torch 2.7's 1F1B awaits only the last of a send and a receive, on which gloo hangs.
+        hangs = self.job.accelerator.backend == "gloo" and torch_release() < (2, 8)
+        kind = _gpipe if hangs or batches < stages.size() else pipelining.Schedule1F1B
         return kind(stage, batches, loss_fn=lambda loss, _: loss.sum(), scale_grads=False)
+
+
+def _gpipe(stage: Any, batches: int, **options: Any) -> Any:
+    try:
+        return pipelining.ScheduleGPipe(stage, batches, **options)
+    except ValueError:  # torch 2.7 wants a batch for each stage, which only 1F1B needs
+        schedule = pipelining.ScheduleGPipe(stage, stage.num_stages, **options)
+        schedule._n_microbatches = batches
+        return schedule

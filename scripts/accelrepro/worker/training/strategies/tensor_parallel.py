@@ -86,8 +86,26 @@ def _apply(
     lora_down: ParallelStyle,
     lora_up: ParallelStyle,
 ) -> None:
-    adapted = {"base_layer": main, "lora_A.*": lora_down, "lora_B.*": lora_up}
-    parallelize_module(layer, mesh, adapted if hasattr(layer, "base_layer") else main)
+    # One by one, as torch 2.6 misreads a plan with `lora_A.*`.
+    parts = [(getattr(layer, "base_layer", layer), main)]
+    parts += [(each, lora_down) for each in getattr(layer, "lora_A", {}).values()]
+    parts += [(each, lora_up) for each in getattr(layer, "lora_B", {}).values()]
+    for part, style in parts:
+        if isinstance(style, RowwiseParallel):
+            part.register_forward_hook(_keep_the_gradient_contiguous)
+        parallelize_module(part, mesh, style)
+
+
+def _contiguous(whole: DTensor) -> DTensor:
+    """torch 2.6 cuts the padding off an uneven sequence, and still takes it for contiguous."""
+    if whole.to_local().is_contiguous():
+        return whole
+    return cast(DTensor, whole.clone(memory_format=torch.contiguous_format))
+
+
+def _keep_the_gradient_contiguous(_: nn.Module, __: Any, output: DTensor) -> None:
+    if output.requires_grad:
+        output.register_hook(_contiguous)
 
 
 def _share_the_sequence(model: Any, blocks: list[Any], mesh: DeviceMesh) -> None:
@@ -96,11 +114,8 @@ def _share_the_sequence(model: Any, blocks: list[Any], mesh: DeviceMesh) -> None
         return whole.redistribute(placements=[_BY_POSITION]), *inputs[1:]
 
     def gather(_: nn.Module, __: Any, output: DTensor) -> DTensor:
-        whole = output.redistribute(placements=[_WHOLE])  # once, for all projections that follow
-        if whole.to_local().is_contiguous():
-            return whole
-        # torch 2.6 cuts off the padding of an uneven sequence, and still takes it for contiguous.
-        return cast(DTensor, whole.clone(memory_format=torch.contiguous_format))
+        # Once, for all projections that follow.
+        return _contiguous(output.redistribute(placements=[_WHOLE]))
 
     blocks[0].register_forward_pre_hook(scatter)
     for block in blocks:
