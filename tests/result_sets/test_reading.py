@@ -149,3 +149,9 @@ def test_a_shipped_one_goes_by_its_name(project, archive, monkeypatch):
     assert plan_of(project, reproduce="their").reproduced.path == archive
     with pytest.raises(UserError, match=r"reproduce: 'thier' is neither.*Did you mean 'their'"):
         plan_of(project, reproduce="thier")
+
+
+def test_the_shipped_result_set_can_be_rerun_in_an_empty_folder(project):
+    plan = plan_of(project, reproduce="asc25-selection")
+    assert {"gpt2/packed", "mmmlu/one-pass"} <= {run.label for run in plan.pending()}
+    assert all(download.revision for download in plan.downloads().values())
