@@ -97,13 +97,13 @@ def test_no_secret_and_no_path_of_the_maker_is_in_it(maker, tmp_path, monkeypatc
     [
         "Answer A/B/C/D. /no_think",
         "either /yes/no or 问题/答案/选项",
-        "https://example.invalid/work/a/b?download=true",
-        "org/work, hf_hub_download and {output}/a/b",
+        "https://example.invalid/lab/a/b?download=true",
+        "org/lab, hf_hub_download and {output}/a/b",
         "/usr/bin/env",
     ],
 )
 def test_what_only_looks_private_stays_in_a_study(text):
-    assert Scrubber([Path("/work")], [], []).written(text) == text
+    assert Scrubber([Path("/lab")], [], []).written(text) == text
 
 
 @pytest.mark.parametrize(

@@ -65,8 +65,8 @@ def _layout_of(run: Run) -> dict[str, int]:
 
 
 def _too_few_devices(run: Run, machine: Machine) -> str | None:
-    if (nodes := _layout_of(run).get("nodes", 1)) > 1:
-        return f"It needs {nodes} nodes. Run it on a cluster, with `--profile profiles/slurm`."
+    if run.why_not_here:
+        return run.why_not_here
     processes = 1 if machine.accelerator == "cpu" else run.settings.get("processes", 1)
     needed = max(processes, run.settings.get("devices", 1))
     if needed <= machine.devices:

@@ -72,6 +72,18 @@ class Run(BaseModel):
         return self.model.stack() if self.model else []
 
     @property
+    def nodes(self) -> int:
+        # A command's `nodes`, if it has such a setting, is its program's own.
+        return 1 if self.task == "command" else int(self.settings.get("nodes", 1))
+
+    @property
+    def why_not_here(self) -> str | None:
+        """Say so if it spans nodes, and was not submitted to a cluster."""
+        if self.allocation or (nodes := self.nodes) == 1:
+            return None
+        return f"It needs {nodes} nodes. Run it on a cluster, with `--profile profiles/slurm`."
+
+    @property
     def is_pending(self) -> bool:
         return self.skip_reason is None and not self.record.exists()
 

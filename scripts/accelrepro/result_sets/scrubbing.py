@@ -140,7 +140,7 @@ def _shortened_if_real(path: str) -> str:
 
 
 def _shortened_place(match: re.Match[str]) -> str:
-    # `/work` may be the working folder, and also the end of `org/work`.
+    # `/lab` may be the working folder, and also the end of `org/lab`.
     is_short = match[0].removesuffix(match["rest"]).count("/") == 1
     if is_short and match.string[match.start() - 1 : match.start()].isalnum():
         return match[0]

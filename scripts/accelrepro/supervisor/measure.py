@@ -64,7 +64,7 @@ def measure(plan: Plan, run: Run) -> None:
 
 def join(plan: Plan, run: Run, address: str, port: str) -> NoReturn:
     """Become this node's part of a run on several."""
-    launch = _launch(plan, run, nodes.meeting_at(address, port, run.settings["nodes"]))
+    launch = _launch(plan, run, nodes.meeting_at(address, port, run.nodes))
     os.execvpe(launch.command[0], launch.command, launch.variables)
 
 
@@ -106,12 +106,8 @@ def _work(plan: Plan, run: Run, inputs: RunInputs, machine_lock: Path) -> dict[s
     if outcome.exists():  # the worker finished, though its supervisor did not
         return dict(read_json(outcome))
 
-    node_count = 1 if run.task == "command" else run.settings.get("nodes", 1)
-    if node_count > 1 and not run.allocation:
-        reason = (
-            f"It needs {node_count} nodes. Run it on a cluster, with `--profile profiles/slurm`."
-        )
-        return {"status": "unsupported", "reason": reason}
+    if run.why_not_here:
+        return {"status": "unsupported", "reason": run.why_not_here}
     cores = min(usable_cores(), run.allocation.cpus) if run.allocation else usable_cores()
     spec = {
         "format_version": 1,
@@ -130,7 +126,7 @@ def _work(plan: Plan, run: Run, inputs: RunInputs, machine_lock: Path) -> dict[s
     (run.folder / STOPPED).unlink(missing_ok=True)
     time_limit_s, limited_by = _time_limit(plan, run)
     key = run.home.relative_to(layout.RESULTS).as_posix()
-    spread = run.allocation if node_count > 1 else None
+    spread = run.allocation if run.nodes > 1 else None
     ending = run_to_the_end(
         nodes.on_every_node(key, spread) if spread else _launch(plan, run),
         log=run.folder / LOG,

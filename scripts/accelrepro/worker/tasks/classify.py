@@ -68,21 +68,18 @@ def run(job: Job) -> Result:
 def _meet_every_shape(job: Job, objective: Classification, per_update: int) -> None:
     """Go forward and back, leaving the weights, batch statistics and caches as they were."""
     model, batch_size = objective.model.train(), job.settings.batch_size
-    statistics_before = [buffer.clone() for buffer in model.buffers()]
     full = min(batch_size, objective.training_size)
     sizes = {full, objective.training_size % per_update % batch_size or full}
     if job.settings.compile:
         model.compile(dynamic=False)
     try:
-        for size in sizes:
-            objective.summed_loss(model, range(size)).backward()
+        with objective.warming_up():
+            for size in sizes:
+                objective.summed_loss(model, range(size)).backward()
     except torch._dynamo.exc.BackendCompilerFailed as error:
         cause = in_one_line(error.inner_exception)
         raise Unsupported(f"torch.compile does not work here: {cause}") from error
     model.zero_grad()
-    objective.forget()
-    for buffer, before in zip(model.buffers(), statistics_before, strict=True):
-        buffer.copy_(before)
 
 
 def _accuracy(images: Images, items: Sequence[int], scores: list[Scored]) -> float:

@@ -1,8 +1,8 @@
 """What the one training loop needs to know of a task."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any, ClassVar, NamedTuple
 
 import torch
@@ -28,6 +28,15 @@ class Objective(ABC):
 
     def forget(self) -> None:  # noqa: B027
         """Drop what a warm-up has cached, as building a cache is timed work."""
+
+    @contextmanager
+    def warming_up(self) -> Iterator[None]:
+        """Leave the batch statistics as they were, and nothing cached."""
+        statistics = [buffer.clone() for buffer in self.model.buffers()]
+        yield
+        self.forget()
+        for buffer, before in zip(self.model.buffers(), statistics, strict=True):
+            buffer.copy_(before)
 
     def held_out_order(self, items: Sequence[int]) -> Sequence[int]:
         """Return the items in the order in which they make the best batches."""

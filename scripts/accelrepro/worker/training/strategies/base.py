@@ -51,11 +51,9 @@ class Strategy(ABC):
 
     def warm_up(self) -> None:
         """Go forward and back once, leaving the weights and statistics as they were."""
-        statistics = [buffer.clone() for buffer in self.model.buffers()]
-        self._warm_up(Pass(range(min(self.settings.batch_size, self.objective.training_size)), 0))
-        self.objective.forget()
-        for buffer, before in zip(self.model.buffers(), statistics, strict=True):
-            buffer.copy_(before)
+        first_batch = range(min(self.settings.batch_size, self.objective.training_size))
+        with self.objective.warming_up():
+            self._warm_up(Pass(first_batch, 0))
 
     @abstractmethod
     def save(self, folder: Path) -> None:
