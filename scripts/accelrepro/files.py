@@ -27,6 +27,11 @@ def replacing(path: Path) -> Iterator[IO[bytes]]:
         partial.unlink(missing_ok=True)
 
 
+def home_path(name: str) -> Path:
+    """Expand `~` and `~user`. Unlike Path.expanduser, take `~backup.csv` for a file's name."""
+    return Path(os.path.expanduser(Path(name)))  # noqa: PTH111
+
+
 def write_text(path: Path, text: str) -> None:
     with replacing(path) as file:
         file.write(text.encode())

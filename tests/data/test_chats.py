@@ -45,7 +45,7 @@ def read(tmp_path):
         GOOD,
         {**GOOD, "input": None, "system": "", "history": [], "text": "x", "messages": None},
         {"Prompt": Q, "Response": A, "instruction": "x"},
-        {"prompt": Q, "completion": A},
+        {"prompt": Q, "completion": A, "system_prompt": None},
         {"question": Q, "answer": A},
         {"conversations": [{"from": "Human", "value": Q}, {"from": "gpt", "value": A}]},
         {"messages": [{"from": "human", "value": Q}, {"role": "assistant", "content": A}]},
@@ -66,6 +66,11 @@ def test_system_history_and_input(read):
     row = {"system": "S", "history": [[Q, A]], "instruction": "Add", "input": "1 1", "output": 2}
     last = [Turn("user", "Add", "1 1"), Turn("assistant", "2")]
     assert read([row])[0] == [[Turn("system", "S"), *PAIR, *last]]
+
+
+def test_openorcas_system_prompt(read):
+    (chat,), _ = read([{"question": Q, "answer": A, "system_prompt": "Be brief."}])
+    assert chat == [Turn("system", "Be brief."), *PAIR]
 
 
 def test_a_system_turn_wins_over_the_column(read):
@@ -128,7 +133,7 @@ def test_where(read):
         ({"messages": [{"role": "user", "text": Q}]}, "no 'content'"),
         ({"messages": [{"content": Q}]}, "no 'role'"),
         ({"messages": [Q, A]}, "Write it as JSON"),
-        ({"messages": "[{'role': 'user'}]"}, "Write it as JSON"),
+        ({"messages": "[{'role': 'user'} {'role': 'gpt'}]"}, "Write it as JSON"),
         ({**GOOD, "history": ["ab"]}, "Write it as JSON"),
         ({**GOOD, "output": [A, A]}, "not text"),
         ({**GOOD, "output": ""}, r"empty answer\)\. Mend"),

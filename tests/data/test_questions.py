@@ -103,7 +103,7 @@ def test_the_whole_file_decides_what_answers_mean(read, content, selection, indi
         ("question,choices,answer\na?,['x' 'y'],A\n", {}, "not a list of choices"),
         ("question,A,B,answer,subject\na?,x,y,A,law\nb?,x,y,A,\n", {}, "line 3: the subject"),
         ("questoin,A,B,answer\na?,x,y,A\n", {}, "Did you mean 'questoin'"),
-        ("0,Why?,w,x,y,z,A\n1,How?,w,x,y,z,B\n", {}, "Add a header"),
+        ("7,Why?,w,x,y,z,A\n1,How?,w,x,y,z,B\n", {}, "Add a header"),
         ("Why?,w,x,y,z,A\nHow, then?,w,x,y,z,B\nWho?,w,x,y,z,B\n", {}, "line 2: 7 cell"),
         (with_answers("A"), {"columns": {"anwser": "x"}}, "Did you mean 'answer'"),
         (with_answers("A"), {"columns": {"answer": "answr"}}, "Did you mean 'answer'"),

@@ -8,8 +8,9 @@ import pyarrow
 import pyarrow.parquet
 import pytest
 
+from accelrepro.data.folders import is_data_file
 from accelrepro.data.sheets import Layout
-from accelrepro.data.tables import SUFFIXES, is_data_file, read_rows
+from accelrepro.data.tables import SUFFIXES, read_rows
 from accelrepro.errors import UserError
 
 CHINESE = "世界上地势最低的国家是哪一个？"

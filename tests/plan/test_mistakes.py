@@ -49,6 +49,15 @@ def refusal(project, text, **overrides):
         ("scales:\n  published: {scoring: leter}", ["line 7", "Did you mean 'letter'?"]),
         ("scales:\n  published: {data: {pth: x}}", ["line 7", "Did you mean 'path'?"]),
         ("shots: [1", ["not valid YAML"]),
+        ("shots：1\nseed: 1", ["Line 6 has a full-width colon"]),
+        ("shots:\xa01\nseed: 1", ["Line 6 has a no-break space"]),
+        ("shots: !!int many", ["study.yaml", "'many'"]),
+        ("seed: {sweep: [{a: 1, a: 2}]}", ["line 6", "given twice"]),
+        (f"seed: {{sweep: {[*range(2001)]}}}", ["line 6", "the limit is 2,000"]),
+        ("prompt: {question}", ["line 6", "Put quotes"]),
+        ("prompt: {{question}}", ["line 6", "Put quotes"]),
+        (r"prompt: '{question}\nAnswer:'", ["line 6", "double quotes"]),
+        (r"preamble: On {subject}.\n\n", ["line 6", "double quotes"]),
     ],
 )
 def test_a_mistake_in_an_experiment(project, lines, expected):
@@ -64,6 +73,9 @@ def test_a_mistake_in_an_experiment(project, lines, expected):
         ("experiments", "experiment", "Did you mean 'experiments'?"),
         ("    task", "\ttask", "spaces, not tabs"),
         ("questions.csv", "question.csv", "Did you mean 'questions.csv'?"),
+        ("evaluate", "perplexity\n    separator: '\\n\\n'", "double quotes"),
+        ("org/model", "~nobody-here/mine", "does not exist"),
+        ("org/model", "{from: qiuz/baseline}", "no variant that makes a model"),
         ("org/model", "./models/mine", "does not exist"),
         ("org/model", "{from: quiz/baseline}", "no variant that makes a model"),
         ("evaluate\n    model: org/model", "pretrain\n    model: {from: quiz/baseline}", "loop"),
@@ -105,6 +117,24 @@ def test_the_command_line_is_read_as_it_was_typed(tmp_path, monkeypatch):
     assert (config.machine, config.repeats, config.strict) == ("4090_1", 3, True)
     with pytest.raises(UserError, match="given twice"):
         load_config({"scale": "quick"}, [*typed, "--config", "scale=quick"])
+
+
+def test_the_command_line_keeps_the_other_keys_of_a_block(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "config.yaml").write_text("slurm: {partition: big, time_min: 5}")
+    slurm = load_config({"slurm": {"time_min": 60}}).slurm
+    assert (slurm.partition, slurm.time_min) == ("big", 60)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("precision", ["BF16", "bfloat16"])
+def test_a_study_as_people_type_it_is_no_mistake(project, encoding, precision):
+    lines = f"learning_rate: 2e-4\nprecision: {precision}\ntitle: ~\nvariants: {{快 一点: ~}}\n"
+    text = HEAD.replace("evaluate", "finetune") + textwrap.indent(lines, "    ")
+    (project.folder / "study.yaml").write_text(text, encoding=encoding, newline="\r\n")
+    (run,) = plan_of(project).runs.values()
+    assert (run.settings["learning_rate"], run.settings["precision"]) == (0.0002, "bf16")
+    assert run.label.endswith("快 一点")
 
 
 COMMAND = {"task": "command", "quality_metric": "loss", "quality_direction": "lower"}

@@ -10,7 +10,7 @@ from pydantic import BaseModel
 from accelrepro import layout
 from accelrepro.containers import building, engine, sif
 from accelrepro.errors import UserError
-from accelrepro.files import digest, read_json, sha256_of, write_text
+from accelrepro.files import digest, home_path, read_json, sha256_of, write_text
 from accelrepro.plan.config import Config
 from accelrepro.terminal import say
 
@@ -50,7 +50,7 @@ class Image(BaseModel):
     @property
     def file(self) -> Path:
         """Return where Apptainer finds it."""
-        return Path(self.name).expanduser() if self.origin == "sif" else self.folder / "image.sif"
+        return home_path(self.name) if self.origin == "sif" else self.folder / "image.sif"
 
 
 class Provided(BaseModel):
@@ -73,7 +73,7 @@ def plan_image(config: Config, accelerator_name: str) -> Image | None:
     inputs: list[object] = [name, config.base_image]
     if origin == "recipe":
         inputs += map(sha256_of, building.files_of(name))
-    elif origin == "sif" and (file := Path(name).expanduser()).is_file():
+    elif origin == "sif" and (file := home_path(name)).is_file():
         inputs += [file.stat().st_size, file.stat().st_mtime_ns]
     return Image(
         runtime=config.container,

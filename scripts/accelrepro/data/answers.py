@@ -9,6 +9,7 @@ from typing import NamedTuple
 from accelrepro.data.rows import Row, fold
 from accelrepro.errors import UserError
 
+MIN_CHOICES, MAX_CHOICES = 2, 10
 LETTER = re.compile(r"\(?([a-j])[).]?")
 # A column of whole numbers comes out of pandas as 1.0 once it has had a gap.
 NUMBER = re.compile(r"([0-9]{1,9})(?:\.0+)?")

@@ -1,6 +1,5 @@
 """Conversations and prompts, from the layouts in which instruction data is published."""
 
-import json
 import reprlib
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -11,12 +10,13 @@ from typing import TypeVar
 from accelrepro.data.rows import Row, fold, is_blank
 from accelrepro.data.selection import RowFilter, Selection, name_files
 from accelrepro.data.sheets import Layout
-from accelrepro.data.tables import JSON, read_rows
+from accelrepro.data.tables import parse_cell, read_rows
 from accelrepro.data.turns import Turn
 from accelrepro.errors import UserError
 
 COLUMN_ROLES = ("instruction", "input", "output", "system", "messages")
 MESSAGES_NAMES = ("messages", "conversations", "conversation")
+SYSTEM_NAMES = ("system", "system_prompt")
 # Only these pairs are guessed: sets that mix the names tend to keep part of the prompt elsewhere.
 PAIRS = (
     ("instruction", "output"),
@@ -262,14 +262,10 @@ def _list_cell(row: Row, column: str, shape: str) -> list[object]:
     value = row.cells[column]
     if is_blank(value):
         return []
-    if isinstance(value, str):
-        try:
-            value = JSON.decode(value)
-        except (json.JSONDecodeError, RecursionError):
-            raise _shape_error(row, column, value, shape) from None
-    if not isinstance(value, list):
+    items = parse_cell(value) if isinstance(value, str) else value
+    if not isinstance(items, list):
         raise _shape_error(row, column, value, shape)
-    return value
+    return items
 
 
 def _shape_error(row: Row, column: str, value: object, shape: str) -> UserError:
@@ -277,7 +273,7 @@ def _shape_error(row: Row, column: str, value: object, shape: str) -> UserError:
 
 
 def _optional_text(row: Row, role: str, selection: Selection) -> str:
-    column = _find_column(row, selection, role, [role])
+    column = _find_column(row, selection, role, SYSTEM_NAMES if role == "system" else [role])
     return row.text(column) if column else ""
 
 

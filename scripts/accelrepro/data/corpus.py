@@ -6,6 +6,7 @@ from itertools import chain, islice
 from pathlib import Path
 
 from accelrepro.data.encoding import read_lines
+from accelrepro.data.limits import check_fits_in_memory
 from accelrepro.data.rows import is_blank
 from accelrepro.data.selection import RowFilter, Selection, name_files
 from accelrepro.data.sheets import Layout
@@ -36,6 +37,8 @@ def read_documents(
 def read_whole_text(files: Sequence[Path], selection: Selection, separator: str | None) -> str:
     """Return one text file as it is, or else the selected rows joined by the separator."""
     selection.check(["text"])
+    for path in files if selection.limit is None else ():
+        check_fits_in_memory(path, "Take a part of it, with `limit` and `separator`.")
     if separator is None:
         pieces = [line.replace("\r\n", "\n") for line in read_lines(_only_txt(files, selection))]
     else:

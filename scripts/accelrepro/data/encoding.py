@@ -1,15 +1,16 @@
 """From a file's bytes to its lines of text, or to a refusal: never to the wrong characters."""
 
 import codecs
-import gzip
 import io
 import re
-import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
-from typing import BinaryIO, TextIO, cast
+from typing import TextIO
 
+from accelrepro.data import limits
+from accelrepro.data.compression import open_bytes
 from accelrepro.errors import UserError
 
 SAMPLE_BYTES = 1 << 18
@@ -19,29 +20,13 @@ NOT_TEXT = re.compile("[\0\ud800-\udfff]")
 SAVE_AS_UTF8 = "Check that the file is undamaged text, and save it as UTF-8."
 
 
-@contextmanager
-def open_bytes(path: Path) -> Iterator[BinaryIO]:
-    """Open a file, gzipped or not, and turn a failure to read it into a UserError."""
-    try:
-        with path.open("rb") as file:
-            # By content, since browsers unpack a download and keep its name.
-            is_gzip = file.peek(2).startswith(b"\x1f\x8b")
-            stream = cast(BinaryIO, gzip.GzipFile(fileobj=file)) if is_gzip else file
-            if stream.read(32).startswith(b"version https://git-lfs"):
-                raise UserError(f"{path}: this is a Git LFS pointer. Run `git lfs pull`.")
-            stream.seek(0)
-            yield stream
-    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
-        raise UserError(f"{path}: damaged or cut short ({error}). Copy it again.") from None
-    except OSError as error:
-        reason = error.strerror or error
-        raise UserError(f"{path}: cannot be read ({reason}). Check the path.") from None
-
-
 def read_lines(path: Path) -> Iterator[str]:
     """Yield a text file's lines one at a time, with their line ends and without a BOM."""
-    with _open_text(path, newline="") as lines:
-        for number, line in enumerate(lines, start=1):
+    with _open_text(path, newline="") as text:
+        longest = limits.MAX_ROW_CHARACTERS
+        for number, line in enumerate(iter(partial(text.readline, longest + 1), ""), start=1):
+            if len(line) > longest:
+                raise limits.row_too_long(path, number)
             if NOT_TEXT.search(line):
                 raise _not_text_error(path, number)
             yield line
@@ -73,12 +58,13 @@ def detect_encoding(sample: bytes) -> str:
 @contextmanager
 def _open_text(path: Path, newline: str | None) -> Iterator[TextIO]:
     with open_bytes(path) as stream:
-        encoding = detect_encoding(stream.read(SAMPLE_BYTES))
-        stream.seek(0)
+        sample = stream.read(SAMPLE_BYTES)
+    encoding = detect_encoding(sample)
+    with open_bytes(path) as stream:  # Again, since not every compressed stream can step back.
+        if encoding != "utf-16" and sample.startswith(mark := "\ufeff".encode(encoding)):
+            stream.read(len(mark))
         with io.TextIOWrapper(stream, encoding, errors="surrogateescape", newline=newline) as text:
             try:
-                if text.read(1) != "\ufeff":
-                    text.seek(0)
                 yield text
             except UnicodeError:
                 raise UserError(f"{path}: not valid {encoding} text. {SAVE_AS_UTF8}") from None

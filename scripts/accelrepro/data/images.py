@@ -1,4 +1,4 @@
-"""Labelled images, from a folder of class folders or from Parquet as the Hub ships it.
+"""Labelled images, from a folder of class folders or from a table as `datasets` writes it.
 
 The planner imports this module, so Pillow and pyarrow are imported only where they are used.
 """
@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from itertools import chain, combinations, islice
 from pathlib import Path
 
-from accelrepro.data.encoding import open_bytes
+from accelrepro.data.columnar import COLUMNAR_SUFFIXES, read_metadata
 from accelrepro.data.rows import Row, is_blank
 from accelrepro.data.selection import RowFilter, Selection, name_files
 from accelrepro.data.sheets import Layout
@@ -46,7 +46,7 @@ def image_files(folder: Path) -> list[Path]:
     files = sorted(_walk(folder)) if folder.is_dir() else []
     images = [path for path in files if _is_image(path)]
     loose = [path for path in images if path.parent == folder]
-    if loose == images and any(split_name(path)[1] == ".parquet" for path in files):
+    if loose == images and any(split_name(path)[1] in COLUMNAR_SUFFIXES for path in files):
         return []  # A Parquet data set, perhaps with a figure for its README.
     if loose:
         raise UserError(f"{name_files(loose)}: not in a class folder. {CLASS_FOLDERS}.")
@@ -65,7 +65,7 @@ def read_images(
     """Yield the selected images that decode, up to the limit; count the others in dropped."""
     before = dropped.copy()
     if root is None:
-        pictures = _from_parquet(files, selection, dropped)
+        pictures = _from_tables(files, selection, dropped)
     else:
         pictures = _from_folders(files, root, selection, dropped)
     first = next(pictures, None)
@@ -168,12 +168,12 @@ def _in_turns(streams: Iterable[Iterator[Picture]]) -> Iterator[Picture]:
             waiting.append(stream)
 
 
-def _from_parquet(
+def _from_tables(
     files: Sequence[Path], selection: Selection, dropped: Counter[str]
 ) -> Iterator[Picture]:
     selection.check(["image", "label"])
     for path in files:
-        if split_name(path)[1] != ".parquet":
+        if split_name(path)[1] not in COLUMNAR_SUFFIXES:
             raise UserError(
                 f"{path}: not a Parquet file. Name .parquet files, or a folder with one "
                 "sub-folder of images for each class."
@@ -212,10 +212,7 @@ def _labelled_rows(path: Path, selection: Selection) -> Iterator[tuple[Row, str]
 
 def _class_names(path: Path) -> Mapping[str, Sequence[str]]:
     """Return the names of the classes by column, from the metadata that the Hub writes."""
-    import pyarrow.parquet
-
-    with open_bytes(path) as stream:
-        metadata = pyarrow.parquet.read_schema(stream).metadata or {}
+    metadata = read_metadata(path)
     try:
         features = json.loads(metadata.get(b"huggingface", "{}")).get("info", {}).get("features")
         return {

@@ -9,6 +9,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
+from accelrepro.data import limits
 from accelrepro.data.encoding import read_pieces
 from accelrepro.errors import UserError
 
@@ -99,9 +100,12 @@ class _Window:
     def _slide(self) -> bool:
         """Drop what is parsed and read on, if there is more."""
         rest = self._text[self._position :]
+        if len(rest) > limits.MAX_ROW_CHARACTERS:
+            raise limits.row_too_long(self._path, self._place()[0])
         pieces, added = [rest], 0
         # Doubling, so that a long item is not parsed again for every piece of it.
-        while added <= len(rest) and (piece := next(self._pieces, None)) is not None:
+        wanted = min(len(rest), limits.MAX_ROW_CHARACTERS - len(rest))
+        while added <= wanted and (piece := next(self._pieces, None)) is not None:
             pieces.append(piece)
             added += len(piece)
         if added:

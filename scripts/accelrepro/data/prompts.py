@@ -1,5 +1,6 @@
 """Questions made into prompts."""
 
+import re
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
@@ -12,9 +13,17 @@ if TYPE_CHECKING:
 LETTERS = "ABCDEFGHIJ"
 LETTER = "{question}\n{choices}\nAnswer:"
 TEXT = "{question}\nAnswer:"
+# YAML reads \n as a line break only in double quotes. LaTeX's \neq and \nu are meant as they are.
+_UNREAD_ESCAPE = re.compile(r"\\n(?![a-z])")
+
+
+def check_line_breaks(text: str) -> None:
+    if "\n" not in text and _UNREAD_ESCAPE.search(text):
+        raise ValueError('holds a backslash and an n. For a line break, use double quotes: "\\n".')
 
 
 def check_template(template: str) -> None:
+    check_line_breaks(template)
     placeholders.check(template, ["question", "choices", "subject", *LETTERS])
     if "question" not in placeholders.names_in(template):
         raise ValueError("the template never shows the question. Add {question}.")

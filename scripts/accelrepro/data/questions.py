@@ -1,29 +1,29 @@
 """Multiple-choice questions, from the layouts in which benchmarks are published."""
 
-import json
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import takewhile
+from itertools import islice, takewhile
 from pathlib import Path
 from string import ascii_uppercase
 
-from accelrepro.data.answers import Answer, could_be_answer, resolve_answers
+from accelrepro.data import headerless, limits
+from accelrepro.data.answers import MAX_CHOICES, MIN_CHOICES, Answer, resolve_answers
+from accelrepro.data.headerless import FIRST_COLUMN
 from accelrepro.data.rows import Row, fold, is_blank
 from accelrepro.data.selection import RowFilter, Selection, name_files
 from accelrepro.data.sheets import Layout
-from accelrepro.data.tables import JSON, read_rows, split_name
+from accelrepro.data.tables import parse_cell, read_rows, split_name
 from accelrepro.errors import UserError
 
-MIN_CHOICES, MAX_CHOICES = 2, 10
 USUAL_NAMES = {
     "question": ("question", "query", "问题", "题目"),
     "choices": ("choices", "options"),
     "answer": ("answer", "answerKey", "gold", "答案"),
     "subject": ("subject", "科目"),
 }
-# What the question's column is called in a file without a header.
-FIRST_COLUMN = "question (first column)"
+# What follows the subject in a file's name: its split, and which shard it is.
+AFTER_SUBJECT = re.compile(r"(_(test|dev|val))?(-\d{5}-of-\d{5})?$", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -53,18 +53,18 @@ def read_questions(files: Sequence[Path], selection: Selection) -> list[Question
 
 
 def _read_file(path: Path, selection: Selection) -> list[tuple[Row, Question]]:
-    header_names = [selection.mapped(role) or USUAL_NAMES[role] for role in ("question", "answer")]
-    layout = Layout(header_names, _name_headerless_columns)
-    rows = [row for row in read_rows(path, layout) if not row.is_blank()]
-    if not rows:
-        raise UserError(f"{path}: every row is blank. Fill the file or leave it out.")
-    _refuse_ids_as_questions(rows)
+    rows = _filled_rows(path, selection)
+    has_header = FIRST_COLUMN not in rows[0].cells
+    if not has_header:
+        headerless.check_leading_columns(rows)
     texts = [_unix_line_ends(_required_text(row, "question", selection)) for row in rows]
     answers = [
         Answer(row, _required_text(row, "answer", selection), *_choices_and_labels(row, selection))
         for row in rows
     ]
     indices = resolve_answers(answers, selection.answer_base)
+    if not (has_header or selection.mapped("choices")):
+        headerless.check_choices(answers, indices)
     subjects = _subjects(path, rows, selection)
     return [
         (answer.row, Question(text, tuple(map(_unix_line_ends, answer.choices)), index, subject))
@@ -72,27 +72,17 @@ def _read_file(path: Path, selection: Selection) -> list[tuple[Row, Question]]:
     ]
 
 
-def _name_headerless_columns(cells: list[str]) -> list[str] | None:
-    """Recognise MMLU's layout: the question, the choices, the answer."""
-    choices = cells[1:-1]
-    if MIN_CHOICES <= len(choices) <= MAX_CHOICES and could_be_answer(cells[-1], choices):
-        return [FIRST_COLUMN, *ascii_uppercase[: len(choices)], "answer"]
-    return None
-
-
-def _refuse_ids_as_questions(rows: Sequence[Row]) -> None:
-    """Without a header, a leading id or subject would turn the question into choice A."""
-    if FIRST_COLUMN not in rows[0].cells:
-        return
-    is_wider_than_mmlu = "E" in rows[0].cells
-    not_a_question = re.compile(r"[\w./-]*" if is_wider_than_mmlu else r"[\d.]*", re.ASCII)
-    firsts = [row.text(FIRST_COLUMN).strip() for row in rows]
-    is_constant = is_wider_than_mmlu and len(rows) > 1 and len(set(firsts)) == 1
-    if is_constant or all(map(not_a_question.fullmatch, firsts)):
-        raise rows[0].error(
-            f"the file has no header, and its first column ('{firsts[0]}') does not look like "
-            "questions. Add a header such as id,question,A,B,C,D,answer."
-        )
+def _filled_rows(path: Path, selection: Selection) -> list[Row]:
+    limits.check_fits_in_memory(path, "Split it into several files.")
+    header_names = [selection.mapped(role) or USUAL_NAMES[role] for role in ("question", "answer")]
+    every_row = read_rows(path, Layout(header_names, headerless.name_columns))
+    most = limits.MAX_QUESTIONS_IN_FILE
+    rows = list(islice((row for row in every_row if not row.is_blank()), most + 1))
+    if not rows:
+        raise UserError(f"{path}: every row is blank. Fill the file or leave it out.")
+    if len(rows) > most:
+        raise UserError(f"{path}: more than {most:,} questions, which is the limit. Split it.")
+    return rows
 
 
 def _required_text(row: Row, role: str, selection: Selection) -> str:
@@ -110,16 +100,21 @@ def _choices_and_labels(row: Row, selection: Selection) -> tuple[list[str], list
     if len(columns) == 1:
         choices, labels = _listed_choices(row, columns[0])
     else:
-        choices, labels = [row.text(column) for column in columns], []
-        # A question with fewer choices than the table has columns leaves the last ones empty.
-        while choices and is_blank(choices[-1]):
-            choices.pop()
+        choices, labels = _lettered_choices(row, columns), []
     if not MIN_CHOICES <= len(choices) <= MAX_CHOICES:
         raise row.error(f"{len(choices)} choice(s). Give from {MIN_CHOICES} to {MAX_CHOICES}.")
     for letter, choice in zip(ascii_uppercase, choices, strict=False):
         if is_blank(choice):
             raise row.error(f"choice {letter} is empty. Fill it in or remove the row.")
     return choices, labels
+
+
+def _lettered_choices(row: Row, columns: Sequence[str]) -> list[str]:
+    choices = [row.text(column) for column in columns]
+    # A question with fewer choices than the table has columns leaves the last ones empty.
+    while choices and is_blank(choices[-1]):
+        choices.pop()
+    return choices
 
 
 def _choice_columns(row: Row, selection: Selection) -> list[str]:
@@ -141,13 +136,14 @@ def _choice_columns(row: Row, selection: Selection) -> list[str]:
 
 
 def _listed_choices(row: Row, column: str) -> tuple[list[str], list[str]]:
-    """Read a list, a list written as JSON in a cell, or ARC's {text: [...], label: [...]}."""
+    """Read a list, {A: ..., B: ...} or ARC's {text: [...], label: [...]}, perhaps as text."""
     value = row.cells[column]
     if isinstance(value, str):
-        try:
-            value = JSON.decode(value)
-        except (json.JSONDecodeError, RecursionError):
-            value = None
+        value = parse_cell(value)
+    if isinstance(value, dict):
+        keys = sorted(value, key=lambda key: str(key).upper())
+        if [str(key).upper() for key in keys] == list(ascii_uppercase[: len(keys)]):
+            return _lettered_choices(Row(row.place, value), keys), []
     texts, labels = value, []
     if isinstance(value, dict):
         texts, labels = value.get("text"), value.get("label", [])
@@ -165,7 +161,7 @@ def _subjects(path: Path, rows: Sequence[Row], selection: Selection) -> list[str
     if any(_subject_cell(row, selection) for row in rows):
         # Falling back for some rows only would file them under a subject of their own.
         return [_required_text(row, "subject", selection).strip() for row in rows]
-    return [re.sub(r"(?i)_(test|dev|val)$", "", split_name(path)[0])] * len(rows)
+    return [AFTER_SUBJECT.sub("", split_name(path)[0])] * len(rows)
 
 
 def _subject_cell(row: Row, selection: Selection) -> str:

@@ -1,23 +1,22 @@
-"""CSV and Excel: grids of cells, in which the header has first to be found."""
+"""Grids of cells, in which the header has first to be found, and CSV as one such grid."""
 
 import csv
-import math
 import re
-import warnings
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from accelrepro.data.encoding import open_bytes, read_lines
+from accelrepro.data import limits
+from accelrepro.data.encoding import read_lines
 from accelrepro.data.rows import Row, Unreadable, fold, is_blank
 from accelrepro.errors import UserError
 
 TOP_ROWS = 30
+SAMPLE_LINES = 300
 QUOTE_CELLS = 'Put "quotes" round a cell that holds a separator or a quote, and double those in it.'
-STORE_AS_TEXT = "Format the column as Text and enter the value again."
 
 Cells = Sequence[str | Unreadable]
 
@@ -40,6 +39,7 @@ class GridRow(NamedTuple):
 class Header(NamedTuple):
     names: list[str]
     rows_before_data: int
+    is_written: bool = True
 
 
 def read_csv(path: Path, layout: Layout) -> Iterator[Row]:
@@ -50,32 +50,31 @@ def read_tsv(path: Path, layout: Layout) -> Iterator[Row]:
     return _read_delimited(path, layout, "\t,;")
 
 
-def read_xlsx(path: Path, layout: Layout) -> Iterator[Row]:
-    sheets = _load_sheets(path)
-    tables = [
-        title
-        for title, grid in sheets.items()
-        if len(sheets) == 1 or _find_header([row.cells for row in grid[:TOP_ROWS]], layout)
-    ]
-    if sheets and len(tables) != 1:
-        raise UserError(
-            f"{path}: cannot tell which of the sheets {tables or list(sheets)} to read. "
-            "Save each one that you want as a file of its own."
-        )
-    for title in tables:
-        yield from _name_cells(iter(sheets[title]), layout)
+def is_tab_separated(path: Path, layout: Layout) -> bool:
+    """Say whether a .txt file is the caller's table, as Excel saves it under "Unicode Text"."""
+    lines = read_lines(path)
+    first = next(lines, "")
+    if "\t" not in first and not first.startswith('"'):  # A quoted cell may span lines.
+        return False
+    top = _top(path, [first, *islice(lines, SAMPLE_LINES)], "\t")
+    header = find_header(top, layout)
+    if header is None or sum(map(bool, header.names)) < 2:
+        return False
+    return len(top[max(header.rows_before_data - 1, 0)]) == len(top[0])
 
 
-def _name_cells(grid: Iterator[GridRow], layout: Layout) -> Iterator[Row]:
+def name_cells(grid: Iterator[GridRow], layout: Layout) -> Iterator[Row]:
     top = list(islice(grid, TOP_ROWS))
     top_cells = [row.cells for row in top]
-    names, skipped = _find_header(top_cells, layout) or _presume_header(top_cells)
+    names, skipped, is_written = find_header(top_cells, layout) or _presume_header(top_cells)
     for name, count in Counter(names).items():
         if name and count > 1:
             raise UserError(f"{top[skipped - 1].place}: two columns are '{name}'. Rename one.")
     for place, cells in chain(top[skipped:], grid):
         if all(map(is_blank, cells)):
             cells = [""] * len(names)
+        elif is_written and len(names) > 1 and _is_header_again(cells, names):
+            continue
         # A stray separator shifts every later cell into the wrong column.
         if len(cells) < len(names) or not all(map(is_blank, cells[len(names) :])):
             raise UserError(
@@ -85,7 +84,15 @@ def _name_cells(grid: Iterator[GridRow], layout: Layout) -> Iterator[Row]:
         yield Row(place, {name: cell for name, cell in zip(names, cells, strict=False) if name})
 
 
-def _find_header(top: Sequence[Cells], layout: Layout) -> Header | None:
+def _is_header_again(cells: Cells, names: list[str]) -> bool:
+    """Files that were joined end to end bring their headers, and perhaps byte-order marks."""
+    pairs = zip(cells, names, strict=False)
+    return len(cells) >= len(names) and all(
+        isinstance(cell, str) and cell.strip(" \ufeff") == name for cell, name in pairs
+    )
+
+
+def find_header(top: Sequence[Cells], layout: Layout) -> Header | None:
     rows = [_as_names(cells) for cells in top]
     widest_above = 0
     for number, names in enumerate(rows, start=1):
@@ -97,8 +104,17 @@ def _find_header(top: Sequence[Cells], layout: Layout) -> Header | None:
         ):
             return Header(names, number)
         widest_above = max(widest_above, width)
+    skipped = int(bool(rows) and _is_preamble(rows[0]))
+    rows = rows[skipped:]
     names_given = layout.name_columns(rows[_first_typical(rows)]) if rows else None
-    return Header(names_given, 0) if names_given else None
+    return Header(names_given, skipped, is_written=False) if names_given else None
+
+
+def _is_preamble(names: list[str]) -> bool:
+    """Recognise Excel's `sep=;`, and the 0,1,2,… with which pandas heads nameless columns."""
+    filled = [name for name in names if name]
+    is_numbering = len(filled) > 3 and filled == list(map(str, range(len(filled))))
+    return is_numbering or re.fullmatch("sep=.?", "".join(names)) is not None
 
 
 def _presume_header(top: Sequence[Cells]) -> Header:
@@ -122,19 +138,28 @@ def _as_names(cells: Cells) -> list[str]:
 
 
 def _read_delimited(path: Path, layout: Layout, delimiters: str) -> Iterator[Row]:
-    csv.field_size_limit(2**31 - 1)  # The default is shorter than a book.
     lines = (line.replace("\r\n", "\n") for line in read_lines(path))
-    sample = list(islice(lines, 10 * TOP_ROWS))
-    tops = {d: list(islice(csv.reader(sample, delimiter=d), TOP_ROWS)) for d in delimiters}
-    delimiter = max(delimiters, key=lambda d: _fit(tops[d], layout))
+    sample = list(islice(lines, SAMPLE_LINES))
+    tops = {delimiter: _top(path, sample, delimiter) for delimiter in delimiters}
+    delimiter = max(delimiters, key=lambda d: _fit(tops[d], d, layout))
     padded = _is_padded(tops[delimiter])
-    return _name_cells(_split_lines(path, chain(sample, lines), delimiter, padded), layout)
+    return name_cells(_split_lines(path, chain(sample, lines), delimiter, padded), layout)
 
 
-def _fit(top: Sequence[Cells], layout: Layout) -> tuple[bool, int]:
+def _top(path: Path, sample: list[str], delimiter: str) -> list[list[str]]:
+    csv.field_size_limit(limits.MAX_ROW_CHARACTERS)  # The default is shorter than a book.
+    try:
+        return list(islice(csv.reader(sample, delimiter=delimiter), TOP_ROWS))
+    except csv.Error:
+        raise limits.row_too_long(path, 1) from None
+
+
+def _fit(top: Sequence[Cells], delimiter: str, layout: Layout) -> tuple[bool, bool, bool, int]:
     """Rank a delimiter: one that reveals the table wins, then one that gives more columns."""
-    header = _find_header(top, layout)
-    return header is not None, len((header or _presume_header(top)).names)
+    if header := find_header(top, layout):
+        # Decimal commas can make a row look like a table: "How much?;1,5;2,5;1,5".
+        return True, header.is_written, header.is_written or delimiter != ",", len(header.names)
+    return False, False, False, len(_presume_header(top).names)
 
 
 def _is_padded(top: Sequence[list[str]]) -> bool:
@@ -154,55 +179,3 @@ def _split_lines(
             first_line = reader.line_num + 1
     except csv.Error as error:
         raise UserError(f"{path}, line {first_line}: bad quotes ({error}). {QUOTE_CELLS}") from None
-
-
-def _load_sheets(path: Path) -> dict[str, list[GridRow]]:
-    """Return the visible sheets that are not empty, by title."""
-    import openpyxl
-
-    with open_bytes(path) as stream, warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # They are about styles and features that we don't read.
-        try:
-            workbook = openpyxl.load_workbook(stream)
-        except Exception as error:  # Damage surfaces as whatever zipfile or the XML parser raises.
-            raise UserError(
-                f"{path}: not a readable workbook ({error}). Save it again as .xlsx or CSV."
-            ) from None
-    sheets = {
-        sheet.title: [
-            GridRow(f"{path}, sheet '{sheet.title}', row {number}", list(map(_shown_text, cells)))
-            for number, cells in enumerate(sheet.iter_rows(), start=1)
-        ]
-        for sheet in workbook.worksheets
-        if sheet.sheet_state == "visible"
-    }
-    return {title: grid for title, grid in sheets.items() if any(any(r.cells) for r in grid)}
-
-
-def _shown_text(cell: Any) -> str | Unreadable:
-    """Return the text that Excel shows, which for a number depends on the cell's format."""
-    value = cell.value
-    if value is None:
-        return ""
-    if cell.data_type in ("e", "f"):
-        return Unreadable(f"holds a formula or an error in {cell.coordinate}. {STORE_AS_TEXT}")
-    if isinstance(value, str):
-        return value.replace("_x000D_", "\r")
-    if isinstance(value, bool):
-        return str(value).upper()
-    if isinstance(value, int | float) and (text := _format_number(value, cell.number_format)):
-        return text
-    return Unreadable(f"holds a date or a formatted number in {cell.coordinate}. {STORE_AS_TEXT}")
-
-
-def _format_number(value: float, number_format: str) -> str | None:
-    """Apply formats such as 000, 0.00 and 0%; return None for others, or if digits would go."""
-    if number_format.lower() in ("general", "@"):
-        return f"{value:.15g}"
-    match = re.fullmatch(r"(0+(?:\.(0+))?)(%?)", number_format)
-    if not match:
-        return None
-    pattern, decimals, percent = match.groups("")
-    shown = value * 100 if percent else value
-    text = f"{shown:0{len(pattern)}.{len(decimals)}f}"
-    return text + percent if math.isclose(float(text), shown) else None

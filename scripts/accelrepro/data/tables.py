@@ -1,33 +1,64 @@
 """Every data format as a stream of rows. A new format is one function and one line in SUFFIXES."""
 
-import gzip
+import ast
 import json
-import re
 import reprlib
+import warnings
+from collections import Counter
 from collections.abc import Callable, Iterator
-from itertools import chain
 from pathlib import Path
-from typing import Any
 
-from accelrepro.data.encoding import open_bytes, read_lines
+from accelrepro.data.columnar import read_columnar
+from accelrepro.data.compression import PACKED_SUFFIXES
+from accelrepro.data.encoding import read_lines
 from accelrepro.data.json_arrays import JSON_SHAPES, not_json, read_array
-from accelrepro.data.rows import Row
-from accelrepro.data.sheets import Layout, read_csv, read_tsv, read_xlsx
+from accelrepro.data.rows import Row, Unreadable
+from accelrepro.data.sheets import Layout, is_tab_separated, read_csv, read_tsv
+from accelrepro.data.workbooks import read_xlsx
 from accelrepro.errors import UserError
 
-NOT_DATA = re.compile(r"\.|~\$|readme[._-]|licen[cs]e\.", re.IGNORECASE)
+AS_RECORDS = 'From pandas, use `to_json(orient="records")`.'
+
+
+def _object(pairs: list[tuple[str, object]]) -> dict[str, object]:
+    """Of a key that is given twice, JSON's parser would keep the last and say nothing."""
+    record = dict(pairs)
+    if len(record) < len(pairs):
+        twice = (key for key, count in Counter(key for key, _ in pairs).items() if count > 1)
+        record.update(dict.fromkeys(twice, Unreadable("is given twice. Keep one.")))
+    return record
+
 
 # Numbers stay as they were written, since the choice 1.50 is not the choice 1.5.
 # NaN is how pandas and Python write a missing value.
 JSON = json.JSONDecoder(
-    parse_int=str, parse_float=str, parse_constant=lambda word: None if word == "NaN" else word
+    object_pairs_hook=_object,
+    parse_int=str,
+    parse_float=str,
+    parse_constant=lambda word: None if word == "NaN" else word,
 )
 
-PARQUET_BATCH_ROWS = 1024
-PARQUET_BATCH_BYTES = 1 << 20
+
+def parse_cell(text: str) -> object:
+    """Return the list or object in a cell, written as JSON or by pandas; else None."""
+    try:
+        return JSON.decode(text)
+    except (json.JSONDecodeError, RecursionError):
+        pass
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            value = ast.literal_eval(text)
+    except (ValueError, TypeError, SyntaxError, MemoryError, RecursionError):
+        return None
+    # Only exactly what Python writes: NumPy's ['a' 'b'] would evaluate to ['ab'].
+    return value if repr(value) == text.strip() else None
 
 
 def read_txt(path: Path, layout: Layout) -> Iterator[Row]:
+    if is_tab_separated(path, layout):
+        yield from read_tsv(path, layout)
+        return
     for number, line in enumerate(read_lines(path), start=1):
         yield Row(f"{path}, line {number}", {"text": line.rstrip("\r\n")})
 
@@ -39,34 +70,23 @@ def read_json(path: Path, layout: Layout) -> Iterator[Row]:
             yield _json_row(record, f"{path}, row {number}")
         return
     for number, line in enumerate(read_lines(path), start=1):
-        if line.strip():
-            yield _json_row(_parse_json(line.rstrip(), path, number), f"{path}, line {number}")
-
-
-def read_parquet(path: Path, layout: Layout) -> Iterator[Row]:
-    import pyarrow
-    import pyarrow.parquet
-
-    with open_bytes(path) as stream:
-        try:
-            # Unbuffered, a column of a row group is read at once. Gzip needs that: to step back
-            # to another column, it starts again from the top.
-            buffer_size = 0 if isinstance(stream, gzip.GzipFile) else PARQUET_BATCH_BYTES
-            file = pyarrow.parquet.ParquetFile(stream, buffer_size=buffer_size, pre_buffer=False)
-            batches = file.iter_batches(_rows_at_once(file.metadata), use_threads=False)
-            records = chain.from_iterable(batch.to_pylist() for batch in batches)
-            for number, record in enumerate(records, start=1):
-                yield Row(f"{path}, row {number}", record)
-        except (pyarrow.ArrowException, OSError, ValueError) as error:
-            raise UserError(f"{path}: not readable as Parquet ({error}). Copy it again.") from None
+        if not line.strip():
+            continue
+        if number == 1 and line.strip() == "{":
+            raise UserError(f"{path}: one object over several lines. {JSON_SHAPES} {AS_RECORDS}")
+        row = _json_row(_parse_json(line.rstrip(), path, number), f"{path}, line {number}")
+        if number == 1 and _is_whole_table(row):
+            raise row.error(f"a whole table in one object. {JSON_SHAPES} {AS_RECORDS}")
+        yield row
 
 
 SUFFIXES: dict[str, Callable[[Path, Layout], Iterator[Row]]] = {
+    ".arrow": read_columnar,
     ".csv": read_csv,
     ".json": read_json,
     ".jsonl": read_json,
     ".ndjson": read_json,
-    ".parquet": read_parquet,
+    ".parquet": read_columnar,
     ".tsv": read_tsv,
     ".txt": read_txt,
     ".xlsx": read_xlsx,
@@ -74,14 +94,9 @@ SUFFIXES: dict[str, Callable[[Path, Layout], Iterator[Row]]] = {
 
 
 def split_name(path: Path) -> tuple[str, str]:
-    """Return the stem and the lower-cased extension, looking through a final .gz."""
-    plain = Path(path.stem) if path.suffix.lower() == ".gz" else path
+    """Return the stem and the lower-cased extension, looking through a final .gz or the like."""
+    plain = Path(path.stem) if path.suffix.lower() in PACKED_SUFFIXES else path
     return plain.stem, plain.suffix.lower()
-
-
-def is_data_file(path: Path) -> bool:
-    """Say whether to read this entry of a folder: not a hidden file, Excel's lock or a README."""
-    return split_name(path)[1] in SUFFIXES and not NOT_DATA.match(path.name) and not path.is_dir()
 
 
 def read_rows(path: Path, layout: Layout) -> Iterator[Row]:
@@ -89,7 +104,7 @@ def read_rows(path: Path, layout: Layout) -> Iterator[Row]:
     reader = SUFFIXES.get(split_name(path)[1])
     if reader is None:
         raise UserError(
-            f"{path}: unknown file type. Save it as one of {', '.join(SUFFIXES)}, gzipped or not."
+            f"{path}: unknown file type. Save it as one of {', '.join(SUFFIXES)}, or unpack it."
         )
     rows = reader(path, layout)
     first = next(rows, None)
@@ -99,11 +114,11 @@ def read_rows(path: Path, layout: Layout) -> Iterator[Row]:
     yield from rows
 
 
-def _rows_at_once(metadata: Any) -> int:
-    """Fit Parquet's batches to the rows' size: a row may be a word or a book."""
-    groups = map(metadata.row_group, range(metadata.num_row_groups))
-    row_bytes = max((each.total_byte_size // max(each.num_rows, 1) for each in groups), default=0)
-    return int(min(PARQUET_BATCH_ROWS, 1 + PARQUET_BATCH_BYTES // max(row_bytes, 1)))
+def _is_whole_table(row: Row) -> bool:
+    """Recognise what pandas writes unless it is asked for records."""
+    by_number = (isinstance(c, dict) and all(map(str.isdecimal, c)) for c in row.cells.values())
+    has_heading = "data" in row.cells and not row.cells.keys().isdisjoint(("columns", "schema"))
+    return bool(row.cells) and (all(by_number) or (has_heading and len(row.cells) <= 3))
 
 
 def _parse_json(text: str, path: Path, line: int) -> object:

@@ -14,6 +14,7 @@ from pydantic import (
 )
 
 from accelrepro.errors import UserError
+from accelrepro.files import home_path
 from accelrepro.plan.document import Document, Strict
 
 CONFIG_FILE = Path("config.yaml")
@@ -155,7 +156,7 @@ class Config(Strict):
 
     @property
     def cache(self) -> Path:
-        return Path(self.cache_dir or "cache").expanduser()
+        return home_path(self.cache_dir or "cache")
 
     @property
     def hub_cache(self) -> Path | None:
@@ -170,6 +171,10 @@ def load_config(overrides: Mapping[str, Any], command_line: Sequence[str] = ()) 
         document.validate(Config, document.content)
         stored = document.content
     values = {**stored, **overrides, **_as_typed(overrides, command_line)}
+    # As Snakemake would, `slurm={time_min: 60}` changes that key and keeps the file's others.
+    for key, value in overrides.items():
+        if isinstance(value, dict) and isinstance(stored.get(key), dict):
+            values[key] = stored[key] | value
     return Document("--config", values).validate(Config, values)
 
 

@@ -1,8 +1,9 @@
 """A user's YAML file, validated with messages that name the line, the key and the mend."""
 
+import itertools
 import re
 import typing
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
@@ -10,10 +11,16 @@ from typing import Any, TypeVar
 import yaml
 from pydantic import BaseModel, ConfigDict, ValidationError, ValidationInfo, field_validator
 
+from accelrepro.data.limits import MAX_YAML_BYTES, MAX_YAML_DEPTH, MAX_YAML_VALUES
 from accelrepro.errors import UserError, suggest
 
 Key = tuple[str, ...]
 M = TypeVar("M", bound=BaseModel)
+
+# What an input method or a web page puts in, and the eye takes for YAML's own marks.
+_LOOKALIKES = {"：": "a full-width colon", "\u3000": "a wide space", "\xa0": "a no-break space"}
+_TOO_DEEP = f"nested more than {MAX_YAML_DEPTH} deep, or an anchor refers to itself."
+_QUOTE_BRACES = "Put quotes round text that starts with a brace."
 
 
 class Strict(BaseModel):
@@ -60,35 +67,50 @@ class Document:
     def read(cls, path: Path) -> "Document":
         document = cls(str(path), {})
         try:
-            loader = _Loader(path.read_bytes())
+            with path.open("rb") as file:
+                source = file.read(MAX_YAML_BYTES + 1)
+            if len(source) > MAX_YAML_BYTES:
+                raise UserError(f"{path}: over the limit of {MAX_YAML_BYTES:,} bytes. Split it.")
+            loader = _Loader(source)
             if root := loader.get_single_node():
-                document._index(root, ())
+                document._index(root, (), itertools.count(1))
                 document.content = loader.construct_document(root)
         except OSError as error:
             raise UserError(f"{path}: {error.strerror}.") from None
         except yaml.MarkedYAMLError as error:
-            line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-            hint = " Indent with spaces, not tabs." if r"'\t'" in str(error.problem) else ""
-            raise UserError(f"{path}{line}: not valid YAML: {error.problem}.{hint}") from None
+            raise _syntax_error(path, source, error) from None
         except yaml.YAMLError:
             raise UserError(f"{path}: not readable as text. Save it as UTF-8.") from None
         except RecursionError:
-            raise UserError(f"{path}: an anchor refers to itself.") from None
+            raise UserError(f"{path}: {_TOO_DEEP}") from None
+        except (ValueError, LookupError, AttributeError) as error:  # such as `!!int many`
+            raise UserError(f"{path}: a value does not suit its type ({error}).") from None
         if not isinstance(document.content, dict):
             raise UserError(f"{path}: expected `key: value` lines at the top level.")
         return document
 
-    def _index(self, node: yaml.Node, parent: Key) -> None:
+    def _index(self, node: yaml.Node, parent: Key, numbers: Iterator[int]) -> None:
+        if len(parent) > MAX_YAML_DEPTH:
+            raise self.error(parent[:3], _TOO_DEEP)
+        if next(numbers) > MAX_YAML_VALUES:
+            limit = f"{MAX_YAML_VALUES:,} values, with each alias spelt out"
+            raise self.error(parent[:3], f"the file is over the limit of {limit}. Split it.")
+        if isinstance(node, yaml.SequenceNode):
+            for position, item in enumerate(node.value):
+                self._index(item, (*parent, str(position)), numbers)
         if not isinstance(node, yaml.MappingNode):
             return
         for key_node, value_node in node.value:
+            if not isinstance(key_node, yaml.ScalarNode):
+                place = f"{self.name}, line {key_node.start_mark.line + 1}"
+                raise UserError(f"{place}: a key must be plain text. {_QUOTE_BRACES}")
             key, line = (*parent, str(key_node.value)), key_node.start_mark.line + 1
             first_line, self.lines[key] = self.lines.get(key), line
             if first_line:
                 raise self.error(key, f"given twice, first on line {first_line}. Keep one.")
             if key_node.value != "<<":
                 key_node.tag = "tag:yaml.org,2002:str"  # a variant may be called `8` or `true`
-            self._index(value_node, key)
+            self._index(value_node, key, numbers)
 
     def where(self, key: Key) -> str:
         prefixes = (key[:length] for length in range(len(key), 0, -1))
@@ -121,6 +143,18 @@ class Document:
         raise self.error(key, _explain(first, model, inner, other_keys))
 
 
+def _syntax_error(path: Path, source: bytes, error: yaml.MarkedYAMLError) -> UserError:
+    number = error.problem_mark.line + 1 if error.problem_mark else 1
+    problem = ", ".join(filter(None, (error.context, error.problem)))
+    hints = ["Indent with spaces, not tabs."] if r"'\t'" in problem else []
+    # The parser often stumbles a line after the cause.
+    lines = list(enumerate(source.decode(errors="replace").splitlines(), start=1))
+    for near, line in lines[max(number - 2, 0) : number]:
+        start = re.split(r": |#", line)[0]
+        hints += [f"Line {near} has {name}." for mark, name in _LOOKALIKES.items() if mark in start]
+    return UserError(" ".join([f"{path}, line {number}: not valid YAML: {problem}.", *hints]))
+
+
 def _explain(error: Any, model: type[BaseModel], key: Key, other_keys: tuple[str, ...]) -> str:
     given = error["input"]
     match error["type"]:
@@ -134,6 +168,8 @@ def _explain(error: Any, model: type[BaseModel], key: Key, other_keys: tuple[str
             return f"{given!r} is not allowed here. {suggest(str(given), choices)}"
         case "value_error":
             return str(error["ctx"]["error"])
+        case "string_type" if isinstance(given, dict):
+            return f"expected text, not {given!r}. {_QUOTE_BRACES}"
         case "model_type" | "dict_type":
             return f"expected `key: value` pairs, not {given!r}."
     return f"{error['msg'].replace('Input should', 'should')} (found {given!r})."

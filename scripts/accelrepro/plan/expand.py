@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, get_args
 
 from accelrepro import layout
 from accelrepro.errors import UserError, suggest
+from accelrepro.files import home_path
 from accelrepro.plan.claim_targets import plan_claims
 from accelrepro.plan.claims import PlannedClaim
 from accelrepro.plan.config import Scale
@@ -68,7 +69,7 @@ def find_study(name: str) -> Path:
     shipped = {path.stem: path for path in sorted(layout.STUDIES.glob("*.yaml"))}
     if name in shipped:
         return shipped[name]
-    path = Path(name).expanduser()
+    path = home_path(name)
     if not path.is_file():
         nearby = [str(file) for file in path.parent.glob("*.y*ml") if file.name != "config.yaml"]
         raise UserError(

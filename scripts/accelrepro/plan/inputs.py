@@ -9,12 +9,13 @@ from typing import Any, Protocol
 
 from accelrepro import layout
 from accelrepro.data.checkpoint_formats import checkpoint_format
+from accelrepro.data.encoding import NOT_TEXT
+from accelrepro.data.folders import is_data_file, saved_dataset_files, table_files
 from accelrepro.data.images import image_files
 from accelrepro.data.sources import Download, Found, model_files, names_in, weight_files
-from accelrepro.data.tables import is_data_file
 from accelrepro.data.vocabulary import tokenizer_files
 from accelrepro.errors import UserError, suggest
-from accelrepro.files import digest, sha256_of
+from accelrepro.files import digest, home_path, sha256_of
 from accelrepro.plan.checksums import Checksums
 from accelrepro.plan.config import Config
 from accelrepro.plan.schema import Input
@@ -66,7 +67,7 @@ class InputResolver:
 
     def tokenizer(self, name: str) -> Input:
         memo = self._memo("tokenizer", name)
-        path = self._location(name) or self._folder / Path(name).expanduser()
+        path = self._location(name) or self._folder / home_path(name)
         if path.exists():
             return self._local(name, {}, self._checksums.of(memo, tokenizer_files(path)))
         if self._is_on_the_hub(name, memo) and not name.endswith((".json", ".model")):
@@ -79,7 +80,7 @@ class InputResolver:
             raise UserError("a command is handed its data whole: name one file or one folder.")
         name = source.path or source.url or f"{origin}/{source.file}"
         if source.path:
-            path = self._folder / Path(source.path).expanduser()
+            path = self._folder / home_path(source.path)
         elif origin and (location := self._location(origin)):
             path = location / (source.file or "")
         elif source.location:
@@ -96,10 +97,16 @@ class InputResolver:
 
         memo = self._memo(f"data {name}", origin or "")
         files = self._data_files(path, source.path or glob.escape(str(path.absolute())), task)
+        for file in (file for file in files if NOT_TEXT.search(str(file))):
+            raise UserError(
+                f"the name {str(file)!a} is not UTF-8, as happens to an archive from Windows. "
+                "Rename it, or convert such names with `convmv`."
+            )
         checksums = self._checksums.of(memo, files) if files else self._absent(memo, path)
         # Class folders mean something, and a command is handed the folder that it was given.
         depth = 0 if task.modality is None else 1
-        keeps_folders = any(path in Path(file).parents[depth:] for file in checksums)
+        placed = (file for file in checksums if not (depth and file.endswith(".arrow")))
+        keeps_folders = any(path in Path(file).parents[depth:] for file in placed)
         resolved = self._local(name, options, checksums, root=path if keeps_folders else None)
         assert resolved.local
         resolved.local.verify(source.sha256, name)
@@ -125,7 +132,7 @@ class InputResolver:
         location = self._location(name)
         memo = self._memo("model" if weights else "model without weights", name)
         shown = f"{name} (a copy on disk)" if location else name
-        folder = location or self._folder / Path(name).expanduser()
+        folder = location or self._folder / home_path(name)
         if folder.is_dir():
             checksums = self._checksums.of(memo, model_files(folder, weights))
         elif self._is_on_the_hub(name, memo):
@@ -141,7 +148,7 @@ class InputResolver:
         return bool(_HUB_NAME.fullmatch(name)) and not was_here
 
     def checkpoint(self, name: str) -> Input:
-        folder, memo = self._folder / Path(name).expanduser(), self._memo(f"checkpoint {name}", "")
+        folder, memo = self._folder / home_path(name), self._memo(f"checkpoint {name}", "")
         if not folder.is_dir():
             return self._local(name, {}, self._absent(memo, folder), root=folder)
         if not checkpoint_format(folder):
@@ -163,11 +170,11 @@ class InputResolver:
             return list(filter(is_data_file, self._glob(pattern)))
         if task.modality is None:
             return _files_in(path, self._written_by_the_kit)
-        files = image_files(path) if task.modality == "images" else []
-        files = files or sorted(filter(is_data_file, filter(Path.is_file, path.iterdir())))
-        if not files:
-            raise UserError(f"{path} holds no data files. Name a file, or a glob such as */*.")
-        return files
+        return (
+            saved_dataset_files(path)
+            or (image_files(path) if task.modality == "images" else [])
+            or table_files(path)
+        )
 
     def _token_pairs(self, path: Path, pattern: str) -> list[Path]:
         """Return Megatron's pairs, named by either file, a glob, or their prefix as it does."""
@@ -180,13 +187,13 @@ class InputResolver:
 
     def _glob(self, pattern: str) -> list[Path]:
         # Path.glob takes no absolute pattern.
-        expanded = str(Path(pattern).expanduser())
+        expanded = str(home_path(pattern))
         matches = glob.glob(expanded, root_dir=self._folder, recursive=True)  # noqa: PTH207
         return sorted(self._folder / match for match in matches)
 
     def _location(self, hub_name: str) -> Path | None:
         location = self._config.locations.get(hub_name)
-        return Path(location).expanduser() if location else None
+        return home_path(location) if location else None
 
     def _memo(self, what: str, hub_name: str) -> str:
         """Name a source's remembered checksums, which another location must not inherit."""

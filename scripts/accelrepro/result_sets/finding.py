@@ -8,7 +8,7 @@ from urllib.parse import unquote, urlsplit
 
 from accelrepro import layout
 from accelrepro.errors import UserError
-from accelrepro.files import sha256_of
+from accelrepro.files import home_path, sha256_of
 from accelrepro.language import tr
 from accelrepro.plan.checksums import Checksums
 from accelrepro.plan.config import Config
@@ -134,7 +134,7 @@ class Finder(AsPinned):
         pin, key = self._pin(role), key or name
         must_be_here = must_be_here or pin.is_local or role == "checkpoint"
         if location := self._config.locations.get(key):
-            path = Path(location).expanduser().absolute()
+            path = home_path(location).absolute()
             is_glob = not within and glob.has_magic(name) and path.is_dir()
             within = PurePosixPath(name).name if is_glob else within
             places = [(path, within) if within else (path.parent, path.name)]

@@ -12,6 +12,7 @@ from pydantic_core import from_json
 
 from accelrepro import layout, records
 from accelrepro.errors import UserError, suggest
+from accelrepro.files import home_path
 from accelrepro.plan.document import Document
 from accelrepro.plan.expand import Study, study_of
 from accelrepro.plan.schema import Archive
@@ -61,7 +62,7 @@ def find_result_set(name: str, key: str) -> Archive:
         path.name.removesuffix(_SUFFIX): path
         for path in sorted(layout.RESULT_SETS.glob(f"*{_SUFFIX}"))
     }
-    path = Path(name).expanduser()
+    path = home_path(name)
     if path.is_file():
         return Archive.at(path)
     if name in shipped:

@@ -9,6 +9,8 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 from urllib.parse import parse_qsl
 
+from accelrepro.files import home_path
+
 REMOVED, SOMEWHERE = "<removed>", "…"
 
 _SECRET = r"token(?!s|i[sz])|secret|passw|passphrase|credential|cookie|api.?key|[_-](?:key|pass|pat|auth)\b"  # noqa: E501
@@ -106,7 +108,7 @@ def portable(name: str, folder: Path) -> str:
     """Return a name within `folder` for a path that a study in that folder gives."""
     if not leaves_its_folder(name):
         return name
-    path = Path(os.path.abspath(folder / Path(name).expanduser()))  # noqa: PTH100 (links stay)
+    path = Path(os.path.abspath(folder / home_path(name)))  # noqa: PTH100 (links stay)
     if folder.absolute() in path.parents:
         return path.relative_to(folder.absolute()).as_posix()
     plain = next((n for n, part in enumerate(path.parts) if glob.has_magic(part)), len(path.parts))

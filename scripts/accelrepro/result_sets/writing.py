@@ -10,7 +10,7 @@ from typing import Any
 
 from accelrepro import __version__, layout
 from accelrepro.analysis.loading import load_results
-from accelrepro.files import read_json_lines, replacing
+from accelrepro.files import home_path, read_json_lines, replacing
 from accelrepro.plan.checksums import Checksums
 from accelrepro.plan.schema import Input, Plan, PlannedExperiment, PlannedStudy, Run
 from accelrepro.records import RECORD, Record, records_digest
@@ -71,7 +71,7 @@ def _scrubber(plan: Plan, records: Iterable[Record]) -> Scrubber:
     config = plan.config
     named = [*config.locations.values(), config.python, config.image]
     places = [Path.cwd(), Path.home(), Path(sys.prefix), layout.SHIPPED, config.cache]
-    places += [Path(each).expanduser() for each in named if each and each.startswith(("/", "~"))]
+    places += [home_path(each) for each in named if each and each.startswith(("/", "~"))]
     for run in plan.runs.values():
         found = (source.local for source in plan.inputs_of(run) if source.local)
         places += [run.study_folder, *(each.folder for each in found)]

@@ -12,7 +12,7 @@ from accelrepro import layout
 from accelrepro.containers.images import Provided, plan_image
 from accelrepro.containers.running import Container
 from accelrepro.errors import UserError
-from accelrepro.files import digest
+from accelrepro.files import digest, home_path
 from accelrepro.plan.config import Config
 from accelrepro.supervisor.staging import staged_code
 from accelrepro.worker.accelerators import ACCELERATORS, by_name, seen_without_torch
@@ -106,7 +106,7 @@ class Environment:
         if not named:
             return sys.executable
         # Not resolved: a virtual environment's interpreter is a link to one without its packages.
-        if not (found := shutil.which(Path(named).expanduser())):
+        if not (found := shutil.which(home_path(named))):
             raise UserError(
                 f"python: {named} is not a program. Name the interpreter itself, such as "
                 "/opt/conda/bin/python."

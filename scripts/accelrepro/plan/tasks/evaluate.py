@@ -40,6 +40,7 @@ class EvaluateSettings(InferenceSettings):
     @field_validator("preamble")
     @classmethod
     def _preamble_is_a_template(cls, template: str) -> str:
+        prompts.check_line_breaks(template)
         placeholders.check(template, ["subject"])
         return template
 

@@ -2,8 +2,9 @@
 
 from typing import Any
 
-from pydantic import Field, PositiveInt, model_validator
+from pydantic import Field, PositiveInt, field_validator, model_validator
 
+from accelrepro.data.prompts import check_line_breaks
 from accelrepro.plan.tasks.base import InferenceSettings, Task
 
 
@@ -18,6 +19,12 @@ class PerplexitySettings(InferenceSettings):
     separator: str | None = Field(
         None, description="Join the data's rows with this text, instead of reading a file whole"
     )
+
+    @field_validator("separator")
+    @classmethod
+    def _separator_is_as_meant(cls, separator: str | None) -> str | None:
+        check_line_breaks(separator or "")
+        return separator
 
     @model_validator(mode="after")
     def _no_gaps(self) -> "PerplexitySettings":

@@ -1,0 +1,63 @@
+"""Questions without a header, as MMLU has them, and the signs that the columns are otherwise."""
+
+import re
+from collections.abc import Sequence
+from string import ascii_uppercase
+
+from accelrepro.data.answers import LETTER, MAX_CHOICES, MIN_CHOICES, Answer, could_be_answer
+from accelrepro.data.rows import Row, fold
+from accelrepro.errors import UserError
+
+FIRST_COLUMN = "question (first column)"
+_ROW_NUMBER = "row number"
+_USUAL_CHOICES = 4
+_TOO_UNLIKELY = 0.001
+
+
+def name_columns(cells: list[str]) -> list[str] | None:
+    """Recognise the layout: perhaps the row's number, the question, the choices, the answer."""
+    is_numbered = len(cells) > 2 + MIN_CHOICES and cells[0].isdecimal()
+    choices = cells[1 + is_numbered : -1]
+    if MIN_CHOICES <= len(choices) <= MAX_CHOICES and could_be_answer(cells[-1], choices):
+        letters = ascii_uppercase[: len(choices)]
+        return [*[_ROW_NUMBER] * is_numbered, FIRST_COLUMN, *letters, "answer"]
+    return None
+
+
+def check_leading_columns(rows: Sequence[Row]) -> None:
+    """A leading id or subject would turn the question into choice A."""
+    if _ROW_NUMBER in rows[0].cells:
+        numbers = [row.text(_ROW_NUMBER).strip() for row in rows]
+        if all(numbers != [str(base + n) for n in range(len(rows))] for base in (0, 1)):
+            raise _doubt(rows[0], f"its first column ('{numbers[0]}') does not count the rows")
+    is_wide = ascii_uppercase[_USUAL_CHOICES] in rows[0].cells
+    not_a_question = re.compile(r"[\w./-]*" if is_wide else r"[\d.]*", re.ASCII)
+    firsts = [row.text(FIRST_COLUMN).strip() for row in rows]
+    is_constant = is_wide and len(rows) > 1 and len(set(firsts)) == 1
+    if is_constant or all(map(not_a_question.fullmatch, firsts)):
+        raise _doubt(rows[0], f"the column of '{firsts[0]}' does not look like questions")
+
+
+def check_choices(answers: Sequence[Answer], indices: Sequence[int]) -> None:
+    """Any other column, such as a passage, a subject or a score, would be read as a choice."""
+    first, width = answers[0], max(len(answer.choices) for answer in answers)
+    for index in sorted(set(range(width)) - set(indices), reverse=True):
+        chances = sum(len(answer.choices) > index for answer in answers)
+        by_chance = width * (1 - 1 / width) ** chances
+        if width > _USUAL_CHOICES or by_chance < _TOO_UNLIKELY:
+            raise _doubt(
+                first.row,
+                f"no answer is {ascii_uppercase[index]}, so one of the {width} columns between "
+                "the question and the answer may be no choice",
+            )
+    if all(LETTER.fullmatch(fold(a.choices[-1])) for a in answers) and not all(
+        LETTER.fullmatch(fold(a.choices[0])) for a in answers
+    ):
+        raise _doubt(first.row, "each of its last two columns could be the answers")
+
+
+def _doubt(row: Row, sign: str) -> UserError:
+    return row.error(
+        f"the file has no header, and {sign}. Add a header that names every column, such as "
+        "id,question,A,B,C,D,answer."
+    )

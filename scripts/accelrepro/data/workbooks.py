@@ -1,0 +1,104 @@
+"""Excel workbooks, with each cell as the text that Excel shows."""
+
+import math
+import re
+import warnings
+import zipfile
+from collections.abc import Iterator
+from decimal import Decimal
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from accelrepro.data.compression import open_bytes
+from accelrepro.data.limits import check_fits_in_memory
+from accelrepro.data.rows import Row, Unreadable
+from accelrepro.data.sheets import TOP_ROWS, GridRow, Layout, find_header, name_cells
+from accelrepro.errors import UserError
+
+STORE_AS_TEXT = "Format the column as Text and enter the value again."
+
+
+def read_xlsx(path: Path, layout: Layout) -> Iterator[Row]:
+    with open_bytes(path) as stream, warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # They are about styles and features that we don't read.
+        try:
+            sheets = _load_sheets(path, stream)
+        except UserError:
+            raise
+        except Exception as error:  # Damage surfaces as whatever zipfile or the XML parser raises.
+            raise UserError(
+                f"{path}: not a readable workbook ({error}). Save it again as .xlsx or CSV."
+            ) from None
+    tables = [
+        title
+        for title, grid in sheets.items()
+        if len(sheets) == 1 or find_header([row.cells for row in grid[:TOP_ROWS]], layout)
+    ]
+    if sheets and len(tables) != 1:
+        raise UserError(
+            f"{path}: cannot tell which of the sheets {tables or list(sheets)} to read. "
+            "Save each one that you want as a file of its own."
+        )
+    for title in tables:
+        yield from name_cells(iter(sheets[title]), layout)
+
+
+def _load_sheets(path: Path, stream: BinaryIO) -> dict[str, list[GridRow]]:
+    """Return the visible sheets that are not empty, by title."""
+    import openpyxl
+
+    unpacked_bytes = sum(part.file_size for part in zipfile.ZipFile(stream).infolist())
+    check_fits_in_memory(path, "Save it as CSV.", unpacked_bytes)
+    sheets = openpyxl.load_workbook(stream, read_only=True).worksheets
+    grids = {sheet.title: _grid(path, sheet) for sheet in sheets if sheet.sheet_state == "visible"}
+    return {title: grid for title, grid in grids.items() if grid}
+
+
+def _grid(path: Path, sheet: Any) -> list[GridRow]:
+    """Return the cells up to the last that is filled: formatting may reach a million rows on."""
+    sheet.reset_dimensions()
+    rows = []
+    for cells in sheet.iter_rows():
+        rows.append(texts := [_shown_text(cell) for cell in cells])
+        while texts and texts[-1] == "":
+            texts.pop()
+    while rows and not rows[-1]:
+        rows.pop()
+    width = max(map(len, rows), default=0)
+    return [
+        GridRow(f"{path}, sheet '{sheet.title}', row {number}", texts + [""] * (width - len(texts)))
+        for number, texts in enumerate(rows, start=1)
+    ]
+
+
+def _shown_text(cell: Any) -> str | Unreadable:
+    """Return the text that Excel shows, which for a number depends on the cell's format."""
+    value = cell.value
+    if value is None:
+        return ""
+    if cell.data_type in ("e", "f"):
+        return Unreadable(f"holds a formula or an error in {cell.coordinate}. {STORE_AS_TEXT}")
+    if isinstance(value, str):
+        return value.replace("_x000D_", "\r").replace("\r\n", "\n")
+    if isinstance(value, bool):
+        return str(value).upper()
+    if isinstance(value, int | float) and (text := _format_number(value, cell.number_format)):
+        return text
+    return Unreadable(f"holds a date or a formatted number in {cell.coordinate}. {STORE_AS_TEXT}")
+
+
+def _format_number(value: float, number_format: str) -> str | None:
+    """Apply formats such as 000, 0.00 and 0%; return None for others, or if digits would go."""
+    if abs(value) >= 1e15:  # Excel has kept only the first 15 digits.
+        return None
+    if number_format.lower() in ("general", "@"):
+        text = f"{Decimal(f'{value:.15g}'):f}"
+        return text if value == 0 or abs(value) >= 1e-9 else None
+    # Chinese Excel writes its Number format with a space after it: `0.00_ `.
+    match = re.fullmatch(r"(0+(?:\.(0+))?)(%?)(?:_ )?", number_format)
+    if not match:
+        return None
+    pattern, decimals, percent = match.groups("")
+    shown = value * 100 if percent else value
+    digits = f"{abs(shown):0{len(pattern)}.{len(decimals)}f}"
+    return "-" * (shown < 0) + digits + percent if math.isclose(float(digits), abs(shown)) else None
