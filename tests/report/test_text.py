@@ -1,16 +1,22 @@
 """What a user or a stranger wrote comes out as those very characters."""
 
 import csv
+import io
+import json
 from xml.etree import ElementTree
 
 import pytest
+import typst
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from accelrepro.analysis.machines import side_by_side
 from accelrepro.analysis.summary import Claim, Difference, Flag, Reproduction
-from accelrepro.report import markup
-from accelrepro.report.blocks import Strong
+from accelrepro.data.prepare.chats import prepare_prompts
+from accelrepro.data.prepare.source import Source
+from accelrepro.data.selection import Selection
+from accelrepro.report import markup, spreadsheet
+from accelrepro.report.blocks import Name, Strong
 from support.made_up import ended, quiz, summary_of
 
 TRICKY = '#panic("x") $a_b$ *b* <i> [l](u) {0} \\'
@@ -70,6 +76,56 @@ def test_text_stays_text_in_every_file(summary, rendered):
 def test_any_text_survives_markdown(visible, text):
     assert visible(markup.markdown(text)) == text
     assert visible(f"| h |\n|---|\n| {markup.markdown(text, in_table=True)} |")[1:].strip() == text
+
+
+SEEDED = settings(
+    derandomize=True,
+    deadline=None,
+    database=None,
+    max_examples=60,
+    suppress_health_check=[HealthCheck.function_scoped_fixture],
+)
+MARKS = st.text("ab1中 \\`*_[](){}<>|~$&#@/;:,!-+=.\"'", min_size=1, max_size=8)
+PARTS = st.builds(lambda kind, text: kind(text), st.sampled_from([str, Name, Strong]), MARKS)
+
+
+@settings(SEEDED, max_examples=200)
+@given(st.lists(PARTS, min_size=1, max_size=3))
+def test_names_and_bold_survive_markdown_side_by_side(visible, parts):
+    written = "".join(parts).replace(" ", "")
+    assert visible(markup.markdown(parts)).replace(" ", "") == written
+    table = f"| h |\n|---|\n| {markup.markdown(parts, in_table=True)} |"
+    assert visible(table)[1:].strip().replace(" ", "") == written
+
+
+@settings(SEEDED, max_examples=10)
+@given(st.lists(PARTS, min_size=20, max_size=30))
+def test_any_text_survives_typst(tmp_path, parts):
+    contents = "".join(f"{markup.typst([part])}," for part in parts)
+    (tmp_path / "a.typ").write_text(
+        f"#let name(it) = it\n#let strong(it) = it\n#metadata(({contents}).map(c => c.text)) <a>"
+    )
+    compiler = typst.Compiler(str(tmp_path / "a.typ"), ignore_system_fonts=True)
+    assert json.loads(compiler.query("<a>", field="value", one=True)) == parts
+
+
+@SEEDED
+@given(st.text("a中 =+-@\t\r\n,;\"'", min_size=1, max_size=6))
+def test_any_text_survives_csv_and_is_no_formula(summary, text):
+    summary.rows[0].reason = text
+    content = spreadsheet.of_rows(summary).removeprefix("\ufeff")
+    lines = list(csv.DictReader(io.StringIO(content, newline="")))
+    assert len(lines) == len(summary.rows) and lines[0]["reason"] in (text, f"'{text}")
+    assert not lines[0]["reason"].lstrip().startswith(tuple("=+-@"))
+
+
+def test_dropped_rows_reach_the_report_with_their_reasons(project, rendered, tmp_path):
+    rows = [{"prompt": "Why?"}, {"prompt": " ", "id": 1}, {"prompt": None, "id": 2}, {}]
+    (path := tmp_path / "a.json").write_text(json.dumps(rows))
+    results = quiz()
+    results.first.data |= prepare_prompts({"data": Source([path], Selection())}, tmp_path)
+    for text in rendered(summary_of(project, "evaluate", {"base": results})).both:
+        assert "2 dropped (empty prompt)" in text and "1 dropped (empty row)" in text
 
 
 def test_bold_closes_before_chinese(visible):

@@ -13,13 +13,21 @@ _MARKDOWN_LIST_MARK = re.compile(r"^(\d*)([-+=.)])(?=[\s=-]|$)")
 
 def markdown(text: str | Iterable[str], in_table: bool = False) -> str:
     parts = [text] if isinstance(text, str) else text
-    joined, is_open = "", False
+    joined, before = "", " "
     for part in filter(None, parts):
-        # Bold that ends in punctuation closes only before a space, which Chinese does not set.
-        joined += " " * (is_open and not part[0].isspace()) + _markdown_part(part, in_table)
-        is_open = isinstance(part, Strong) and not part[-1].isalnum()
+        joined += " " * _need_a_space(before, part) + _markdown_part(part, in_table)
+        before = part
     joined = joined.strip()
     return joined if in_table else _MARKDOWN_LIST_MARK.sub(r"\1\\\2", joined)
+
+
+def _need_a_space(before: str, after: str) -> bool:
+    """Marks that touch run together, and bold with punctuation at its edge needs a space there."""
+    if isinstance(before, Name | Strong) and isinstance(after, Name | Strong):
+        return True
+    closes = isinstance(before, Strong) and not before[-1].isalnum() and not after[0].isspace()
+    opens = isinstance(after, Strong) and not after[0].isalnum() and not before[-1].isspace()
+    return closes or opens
 
 
 def _markdown_part(part: str, in_table: bool) -> str:
@@ -30,7 +38,7 @@ def _markdown_part(part: str, in_table: bool) -> str:
         code = flat.replace("|", r"\|") if in_table else flat
         return f"{fence}{padding}{code}{padding}{fence}"
     escaped = _MARKDOWN_INLINE.sub(r"\\\g<0>", flat)
-    return f"**{escaped.strip()}**" if isinstance(part, Strong) else escaped
+    return f"**{escaped.strip()}**" if isinstance(part, Strong) and flat.strip() else escaped
 
 
 def markdown_block(code: str) -> str:

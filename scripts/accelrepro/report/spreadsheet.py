@@ -12,7 +12,8 @@ def of_rows(summary: Summary) -> str:
     names = list(dict.fromkeys(name for line in lines for name in line))
     file = io.StringIO()
     table: list[list[object]] = [[*names], *([line.get(name) for name in names] for line in lines)]
-    csv.writer(file, lineterminator="\n").writerows(map(markup.spreadsheet, each) for each in table)
+    # With the default line end, CRLF, the writer quotes a cell that holds either character.
+    csv.writer(file).writerows(map(markup.spreadsheet, each) for each in table)
     # Excel takes a file for UTF-8 only if it has the mark; plain ASCII is better without.
     return file.getvalue() if file.getvalue().isascii() else f"\ufeff{file.getvalue()}"
 
