@@ -129,3 +129,21 @@ def test_page_one_is_set_smaller_to_stay_one_page(project, rendered):
     ]
     first_page = rendered(summary).pages[0]
     assert "e49" in first_page and summary.machines[0].records_digest in first_page
+
+
+def test_a_set_up_is_on_the_page_of_its_table(project, rendered):
+    summary = summary_of(project, "pretrain", LADDER)
+    (experiment,), rows = summary.experiments, summary.rows
+    # Descriptions of many lengths, so that the ends of pages fall everywhere.
+    summary.experiments = [
+        experiment.model_copy(update={"name": f"e{n}", "group": n, "description": "Why.\n\n" * n})
+        for n in range(12)
+    ]
+    summary.rows = [
+        row.model_copy(update={"experiment": each.name})
+        for each in summary.experiments
+        for row in rows
+    ]
+    pages = rendered(summary).pages
+    set_ups = [page.count("task: pretrain") for page in pages]
+    assert sum(set_ups) == 12 and set_ups == [page.count("Memory, MiB") for page in pages]

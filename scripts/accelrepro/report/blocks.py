@@ -72,6 +72,7 @@ class Table:
     widths: Mapping[int, float] = field(default_factory=dict)  # column → share of the spare width
     highlighted: Collection[int] = ()
     is_dense: bool = False  # details follow on the same line
+    leads_on: bool = False  # stays on the page of what follows
 
     @classmethod
     def of_facts(cls, facts: dict[str, Cell]) -> "Table":

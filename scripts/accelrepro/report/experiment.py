@@ -1,6 +1,7 @@
 """One experiment's section: what was run, the ladder, and its figures."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 from accelrepro.analysis.summary import Source
@@ -83,7 +84,7 @@ def _set_up(group: Group) -> Table:
             if group.names_machines
             else tr("In the baseline: {spent}", spent=spent)
         )
-    return Table.of_facts(lines)
+    return replace(Table.of_facts(lines), leads_on=True)
 
 
 def _pins(source: Source) -> str:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from accelrepro.analysis.machines import differing_inputs
 from accelrepro.analysis.referee import unequal_amounts
@@ -19,12 +20,12 @@ class Group:
     title: str
     stands_apart: str = ""  # why, if it is other work than its namesake
 
-    @property
+    @cached_property
     def first(self) -> Experiment:
         """The first that has a result: it describes the work."""
         return next((each for each in self.experiments if each.baseline), self.experiments[0])
 
-    @property
+    @cached_property
     def measured(self) -> list[Row]:
         return [row for row in self.rows if row.status == "ok"]
 
@@ -32,7 +33,7 @@ class Group:
         return [row for row in self.rows if row.machine == machine]
 
     def baseline_on(self, machine: str) -> Row | None:
-        return next((row for row in self.rows_on(machine) if row.status == "ok"), None)
+        return next((row for row in self.measured if row.machine == machine), None)
 
     def is_the_same_work(self, row: Row) -> bool:
         """Say whether it did as much as the first machine's baseline."""
