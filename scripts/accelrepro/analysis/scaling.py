@@ -19,9 +19,9 @@ def add_efficiency(rows: list[Row], throughput: str, on_cpu: bool) -> None:
         units = row.observed["world_size"] * (row.observed["threads"] if on_cpu else 1)
         return float((row.metrics[throughput] or 0) / units)
 
-    for row in rows:
-        alike = [other for other in rows if _recipe(other) == _recipe(row)]
-        fewer = [each for each in alike if each.observed["world_size"] < row.observed["world_size"]]
+    recipes = [(row, row.observed["world_size"], _recipe(row)) for row in rows]
+    for row, size, recipe in recipes:
+        fewer = [each for each, its_size, its in recipes if its_size < size and its == recipe]
         references = [
             each for each in fewer if each.settings["batch_size"] == row.settings["batch_size"]
         ] or [each for each in fewer if each.work == row.work]

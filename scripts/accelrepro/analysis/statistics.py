@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import cache
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -55,8 +56,14 @@ def difference_of_means(first: ArrayLike, second: ArrayLike) -> Estimate:
 
 def proportion(count: int, total: int) -> Estimate:
     """Return a share with Wilson's interval."""
+    low, high = _wilson(count, total)
+    return Estimate(value=count / total, low=low, high=high)
+
+
+@cache  # the test finds a p-value first, which is slow, and variants' counts are often the same
+def _wilson(count: int, total: int) -> tuple[float, float]:
     interval = stats.binomtest(count, total).proportion_ci(method="wilson")
-    return Estimate(value=count / total, low=interval.low, high=interval.high)
+    return interval.low, interval.high
 
 
 def paired_proportions(gained: int, lost: int, total: int) -> Estimate:

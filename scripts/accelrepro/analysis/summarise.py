@@ -233,8 +233,10 @@ def _curves(history: list[dict[str, Any]]) -> dict[str, list[tuple[float, float]
     for name in ("loss", "eval_loss", "learning_rate"):
         points = [(x, entry[name]) for x, entry in zip(seen, history, strict=True) if name in entry]
         if points:
-            groups = np.array_split(np.array(points), min(len(points), _POINTS_IN_A_CURVE))
-            curves[name] = [tuple(group.mean(axis=0).tolist()) for group in groups]
+            count = min(len(points), _POINTS_IN_A_CURVE)
+            sizes = len(points) // count + (np.arange(count) < len(points) % count)
+            means = np.add.reduceat(np.array(points), sizes.cumsum() - sizes) / sizes[:, None]
+            curves[name] = [(x, y) for x, y in means.tolist()]
     return curves
 
 

@@ -56,6 +56,7 @@ class StudyPlanner:
         labels = (f"{e.name}/{name}" for e in study.experiments.values() for name in e.variants)
         self.labels = dict.fromkeys(each for each in labels if offered is None or each in offered)
         self._planned: dict[str, PlannedExperiment] = {}
+        self._makers: dict[str | None, dict[str, tuple[Experiment, str]]] = {}
 
     @classmethod
     def of_file(cls, plan: Plan, study: Study, checksums: Checksums) -> "StudyPlanner":
@@ -77,28 +78,34 @@ class StudyPlanner:
             **study.keys.model_dump(exclude={"experiments", "claims"}),
         )
 
+    def _makers_for(self, modality: str | None) -> dict[str, tuple[Experiment, str]]:
+        if modality not in self._makers:
+            self._makers[modality] = {
+                f"{each.name}/{variant}": (each, variant)
+                for each in self._study.experiments.values()
+                for variant in each.variants
+                if each.variants[variant].settings.makes()
+                and modality in (None, each.task.modality)
+            }
+        return self._makers[modality]
+
     def _lineage(self, experiment: Experiment) -> list[tuple[Experiment, str]]:
         """Return the variants whose models lead to this experiment's, nearest first."""
-        makers = {
-            f"{each.name}/{variant}": (each, variant)
-            for each in self._study.experiments.values()
-            for variant in each.variants
-            if each.variants[variant].settings.makes()
-            and experiment.task.modality in (None, each.task.modality)
-        }
-        lineage: list[tuple[Experiment, str]] = []
+        makers = self._makers_for(experiment.task.modality)
+        lineage: dict[str, tuple[Experiment, str]] = {}
         while experiment.keys.model and (upstream := experiment.keys.model.upstream):
-            with self._at(experiment, "model"):
-                if upstream not in makers:
+            if upstream not in makers:
+                with self._at(experiment, "model"):
                     raise UserError(
                         f"'{upstream}' is no variant that makes a model for this task. "
                         + suggest(upstream, makers)
                     )
-                if makers[upstream] in lineage:
+            if upstream in lineage:
+                with self._at(experiment, "model"):
                     raise UserError(f"`from` goes round in a loop through '{upstream}'.")
-            lineage.append(makers[upstream])
+            lineage[upstream] = makers[upstream]
             experiment = makers[upstream][0]
-        return lineage
+        return list(lineage.values())
 
     def _wanted(self) -> dict[str, set[str]]:
         """Return the variants that `only` asks for, and those that they need."""
