@@ -8,6 +8,9 @@ RUN python3 -m venv --without-pip /opt/worker \
     && python3 -c 'import site; print(*(f"import site; site.addsitedir({each!r})" for each in site.getsitepackages()), sep="\n")' \
     > "$(/opt/worker/bin/python -c 'import site; print(site.getsitepackages()[0])')/base.pth"
 ENV PATH=/opt/worker/bin:${PATH}
+# The engine runs in the base's Python. The base names TensorRT's libraries to its shells only.
+ENV ACCELREPRO_TENSORRT_LLM_PYTHON=/usr/bin/python3
+ENV LD_LIBRARY_PATH=/usr/local/tensorrt/lib:${LD_LIBRARY_PATH}
 RUN --mount=type=bind,source=docker/install.py,target=/mnt/docker/install.py \
     --mount=type=bind,source=envs,target=/mnt/envs \
     --mount=type=secret,id=pip.conf --mount=type=secret,id=cert --mount=type=secret,id=client-cert \

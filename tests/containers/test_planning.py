@@ -37,6 +37,16 @@ def test_no_container_takes_no_image():
     assert planned(container="none") is None
 
 
+def test_the_tensorrt_llm_image_is_built_when_it_is_named():
+    image = planned("cuda", image="tensorrt-llm", base_image="newer")
+    assert (image.origin, image.base) == ("recipe", "newer")
+    assert image.tag.startswith("accelrepro-tensorrt-llm:")
+    assert planned("auto", image="tensorrt-llm").key == planned("cuda", image="tensorrt-llm").key
+    assert planned("cuda", image="tensorrt-llm:latest").origin == "tag"
+    with pytest.raises(UserError, match="is for the accelerator cuda, and this is rocm"):
+        planned("rocm", image="tensorrt-llm")
+
+
 def test_the_key_follows_the_inputs_and_nothing_else(kit, tools):
     def append(name):
         with (kit / name).open("a") as file:

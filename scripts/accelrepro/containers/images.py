@@ -11,7 +11,7 @@ from accelrepro import layout
 from accelrepro.containers import building, engine, sif
 from accelrepro.errors import UserError
 from accelrepro.files import digest, home_path, read_json, sha256_of, write_text
-from accelrepro.plan.config import Config
+from accelrepro.plan.config import TENSORRT_LLM, Config
 from accelrepro.terminal import say
 
 Runtime = Literal["docker", "apptainer"]
@@ -70,6 +70,11 @@ def plan_image(config: Config, accelerator_name: str) -> Image | None:
         return None
     name = config.image or accelerator_name
     origin = _origin_of(config.image, config.container) if config.image else "recipe"
+    if name == TENSORRT_LLM and accelerator_name not in ("cuda", "auto"):
+        raise UserError(
+            f"`image`: {name} is for the accelerator cuda, and this is {accelerator_name}. "
+            "Set `accelerator` to cuda, or remove `image`."
+        )
     inputs: list[object] = [name, config.base_image]
     if origin == "recipe":
         inputs += map(sha256_of, building.files_of(name))
@@ -127,6 +132,8 @@ def provide(image: Image) -> None:
 
 
 def _origin_of(name: str, runtime: Runtime) -> Origin:
+    if name == TENSORRT_LLM:
+        return "recipe"
     if name.startswith(_REGISTRY):
         return "registry"
     if "://" in name or name.startswith("-"):

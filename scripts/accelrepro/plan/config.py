@@ -18,6 +18,7 @@ from accelrepro.files import home_path
 from accelrepro.plan.document import Document, Strict
 
 CONFIG_FILE = Path("config.yaml")
+TENSORRT_LLM = "tensorrt-llm"  # the one `image` that is ours to build
 DEFAULT_STUDIES = [
     "asc25-selection",
     "scnet-dcu",
@@ -94,7 +95,8 @@ class Config(Strict):
     image: str | None = Field(
         None,
         min_length=1,
-        description="A ready image, in place of building ours: a tag, `docker://…` or a `.sif`",
+        description="A ready image, in place of building ours: a tag, `docker://…` or a `.sif`. "
+        "Or `tensorrt-llm`, to build ours for that engine",
     )
     base_image: str | None = Field(
         None, min_length=1, description="What to build ours on, in place of the vendor's image"
@@ -146,7 +148,7 @@ class Config(Strict):
     def _images_need_a_container(self) -> "Config":
         if (self.image or self.base_image) and self.container == "none":
             raise ValueError("`image` and `base_image` need `container`: docker or apptainer.")
-        if self.image and self.base_image:
+        if self.image not in (None, TENSORRT_LLM) and self.base_image:
             raise ValueError("`image` is used as it is, and takes no `base_image`. Remove one.")
         return self
 
