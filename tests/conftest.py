@@ -7,7 +7,8 @@ import pytest
 # Tests run side by side, and threads that spin while they wait would take each other's cores.
 os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 
-from support import tiny_models
+from accelrepro.worker.accelerators.cpu import Cpu
+from support import recording, tiny_models
 from support.in_process import run_spec, write_spec
 from support.project import Project
 from support.stand_in_hub import StandInHub
@@ -71,3 +72,10 @@ def hub(project, tmp_path):
     project.environment |= server.environment(tmp_path / "hf-home")
     yield server
     server.close()
+
+
+@pytest.fixture
+def graphs(monkeypatch):
+    """Let the CPU record and replay, under the rules of a card that can."""
+    monkeypatch.setattr(Cpu, "has_graphs", True)
+    monkeypatch.setattr(Cpu, "record", recording.record)

@@ -58,10 +58,16 @@ def measure(plan: Plan, key: str) -> None:
     measure(plan, plan.runs[key])
 
 
-def join(plan: Plan, key: str, address: str, port: str) -> None:
-    from accelrepro.supervisor.measure import join
+def convert(plan: Plan, key: str) -> None:
+    from accelrepro.supervisor.converting import convert_for
 
-    join(plan, plan.runs[key], address, port)
+    convert_for(plan, plan.runs[key])
+
+
+def join(plan: Plan, folder: str, address: str, port: str) -> None:
+    from accelrepro.supervisor.workers import join
+
+    join(plan, Path(folder), address, port)
 
 
 def analyse(plan: Plan) -> None:
@@ -110,7 +116,7 @@ def main(job: str, plan: str, *arguments: str) -> None:
 
 _JOBS: dict[str, Callable[..., None]] = {
     job.__name__: job
-    for job in (download, image, preprocess, check, measure, join, analyse, report, pack)
+    for job in (download, image, preprocess, check, convert, measure, join, analyse, report, pack)
 }
 
 if __name__ == "__main__":

@@ -6,18 +6,18 @@ from typing import Any
 
 from accelrepro.plan.cluster import Allocation
 from accelrepro.plan.config import Slurm
-from accelrepro.plan.schema import Plan
+from accelrepro.plan.schema import Plan, Run
 
 _WORTH_A_WARNING_MIN = 10
 _NONE = Allocation(partition="", nodes=1, gpus=0, cpus=1, memory_mb=1, time_min=1)
 
 
-def requests(plan: Plan) -> dict[str, Callable[[Any], str | int]]:
+def requests(plan: Plan, run_of: Callable[[Any], Run]) -> dict[str, Callable[[Any], str | int]]:
     """Return each resource as a function of the rule's wildcards. Off a cluster there are none."""
 
     def resource(name: str) -> Callable[[Any], str | int]:
         def value(wildcards: Any) -> str | int:
-            return _resources(plan.runs[wildcards.run].allocation or _NONE, plan.config.slurm)[name]
+            return _resources(run_of(wildcards).allocation or _NONE, plan.config.slurm)[name]
 
         return value
 

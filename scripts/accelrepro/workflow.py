@@ -10,6 +10,7 @@ from accelrepro import layout, scheduler
 from accelrepro.errors import UserError, plain_errors
 from accelrepro.files import lock, read_json
 from accelrepro.plan.config import load_config
+from accelrepro.plan.conversions import conversion_for
 from accelrepro.plan.planner import draft, make_plan
 from accelrepro.plan.schema import Input, Plan, Run
 from accelrepro.plan.tasks import TASKS
@@ -29,9 +30,12 @@ class Jobs:
         # Fixed now: a run's inputs must not vanish when it finishes.
         self._pending = {key for key, run in plan.runs.items() if run.is_pending}
         self._places = {key: place for place, key in enumerate(plan.runs)}
+        self.before_any_run = (plan.config.repeat_count + 1) * len(plan.runs)
         self.cache = plan.config.cache.as_posix()
         self.image = [plan.image.manifest] if plan.image else []
-        self.requests = scheduler.requests(plan)
+        self.requests = scheduler.requests(plan, self._run_of)
+        self._converted = self._conversions_of_pending_runs()
+        self._converter = {path.parent.name: key for key, path in self._converted.items()}
         # Not within a job, which must end when it is told to.
         is_submitter = self.requests and plan_file != layout.PLAN
         self.resubmissions = plan.config.slurm.resubmissions if is_submitter else 0
@@ -81,7 +85,17 @@ class Jobs:
         run = self._plan.runs[wildcards.run]
         makers = [maker.record for maker in self._plan.makers_of(run)]
         prepared = self._plan.preparations[run.preparation].manifest
-        return [prepared, *_manifests(run.models), *makers, layout.SCRATCH / "ready"]
+        converted = [self._converted[wildcards.run]] if wildcards.run in self._converted else []
+        return [prepared, *_manifests(run.models), *makers, *converted, layout.SCRATCH / "ready"]
+
+    def run_of_conversion(self, wildcards: Any) -> str:
+        """Return the key of a run that needs it. The conversion takes that run's allocation."""
+        return self._converter[wildcards.conversion]
+
+    def sources_of_conversion(self, wildcards: Any) -> list[Path]:
+        run = self._run_of(wildcards)
+        makers = [maker.record for maker in self._plan.makers_of(run)]
+        return [*_manifests(run.models), *makers, *self.image]
 
     def priority_of_run(self, wildcards: Any) -> int:
         """Order the runs repeat by repeat, so that a drifting machine slows all variants alike."""
@@ -107,6 +121,14 @@ class Jobs:
         with plain_errors():
             if self._plan.config.strict and (labels := self._gone_wrong()):
                 raise UserError(f"`strict` is set, and these went wrong: {', '.join(labels)}.")
+
+    def _run_of(self, wildcards: Any) -> Run:
+        return self._plan.runs[wildcards.get("run") or self.run_of_conversion(wildcards)]
+
+    def _conversions_of_pending_runs(self) -> dict[str, Path]:
+        runs = ((key, run) for key, run in self._plan.runs.items() if key in self._pending)
+        needed = ((key, conversion_for(self._plan, run, run.settings)) for key, run in runs)
+        return {key: conversion.manifest for key, conversion in needed if conversion}
 
     def _pending_runs(self) -> list[Run]:
         return [run for key, run in self._plan.runs.items() if key in self._pending]

@@ -10,7 +10,7 @@ from accelrepro import jobs, layout
 from accelrepro.analysis.summary import Summary
 from accelrepro.files import read_json, write_json_lines
 from accelrepro.result_sets.writing import write_result_set
-from accelrepro.supervisor.measure import LOG
+from accelrepro.supervisor.workers import LOG
 from support import made_up
 from support.planning import plan_of
 

@@ -7,7 +7,8 @@ import transformers
 
 from accelrepro import layout
 from accelrepro.worker import decode_quality
-from accelrepro.worker.tasks.generate import Call, latencies
+from accelrepro.worker.engines.base import Call
+from accelrepro.worker.tasks.generate import latencies
 from support import tiny_models
 from support.tiny_models import PROMPTS, QUESTIONS
 

@@ -18,7 +18,7 @@ from accelrepro.data.templates import ChatFormat
 from accelrepro.data.turns import Turn
 from accelrepro.errors import UserError
 from accelrepro.worker import pangu
-from accelrepro.worker.generation import Generator, TextGenerator
+from accelrepro.worker.generation import Generator, Pipeline, end_tokens
 from accelrepro.worker.pangu import mindspore
 from accelrepro.worker.pangu.config import PanguConfig
 from accelrepro.worker.pangu.model import PanguForCausalLM
@@ -168,7 +168,7 @@ def test_cached_padded_decoding_equals_numpys_alone(arrays, model, attention, ca
     model.set_attn_implementation(attention)
     steps, widths = [], []
     model.model.query_layer.register_forward_pre_hook(lambda _, x: widths.append(x[0].shape[1]))
-    completions = Generator(model, None).call(
+    completions = Generator(model, ends=()).call(
         PROMPTS, 6, [lambda _, logits: steps.append(logits) or logits], cache_implementation=cache
     )
     assert widths == [5, 1, 1, 1, 1, 1]
@@ -179,7 +179,8 @@ def test_cached_padded_decoding_equals_numpys_alone(arrays, model, attention, ca
 def test_beams_are_the_same_without_a_cache(model):
     options = {"num_beams": 3, "num_return_sequences": 3}
     cached, uncached = (
-        Generator(model, None).call(PROMPTS, 8, use_cache=use, **options) for use in (True, False)
+        Generator(model, ends=()).call(PROMPTS, 8, use_cache=use, **options)
+        for use in (True, False)
     )
     assert cached == uncached
 
@@ -357,11 +358,10 @@ def test_the_pipeline_completes_text_as_generate_does(tokenizer):
     torch.manual_seed(0)
     config = tiny_config(vocab_size=len(tokenizer), initializer_range=0.5, eos_token_id=[8, 9])
     model, prompts = PanguForCausalLM(config).eval(), ["今天的天气很好", "怎么"]
-    plain, piped = (
-        TextGenerator(model, PanguTokenizer(VOCABULARY), api) for api in ("generate", "pipeline")
-    )
-    assert plain.ends == {8, 9}
-    assert piped.complete_text(prompts, 2, 4) == plain.complete_text(prompts, 1, 4)
+    ends = end_tokens(model.generation_config, tokenizer)
+    assert ends == {8, 9}
+    plain = Generator(model, ends).complete(tokenizer(prompts).input_ids, 1, 4)
+    assert Pipeline(model, PanguTokenizer(VOCABULARY)).complete_text(prompts, 2, 4) == plain
 
 
 def test_other_files_are_no_vocabulary(tmp_path):

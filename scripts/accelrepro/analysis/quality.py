@@ -155,6 +155,8 @@ def _conversion_changes(_: Results, variant: Results, __: Tolerance) -> list[Cha
     """Exact weights keep their quality. What rounded ones keep, only using them can show."""
     error = Estimate(value=variant.first.metrics["max_abs_error"])
     name = tr("largest error in a weight")
+    if variant.first.samples.get("compared") == "log_probabilities":
+        name = tr("largest error in a log-probability")
     return [Change(name, error, 0, lambda n: f"{n:.2g}", needs_interval=bool(error.value))]
 
 

@@ -152,6 +152,7 @@ class _Ladder:
         row.metrics = self._metrics(results)
         row.times_s, row.phases_s = results.values("time_s"), results.first.phases_s
         row.observed = results.first.observed
+        row.settings = row.settings | row.observed.get("tuning", {}).get("chosen", {})
         row.rank_memory_mib = results.first.samples.get("rank_memory_mib", [])
         row.subjects, row.curves = _subjects(results), _curves(results.history)
         row.classes, row.answers = class_errors(results), results.answers

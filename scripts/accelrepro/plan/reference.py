@@ -10,7 +10,8 @@ from accelrepro.plan.claims import ClaimKeys
 from accelrepro.plan.config import Config, Slurm
 from accelrepro.plan.study import DataSource, ExperimentKeys, ModelSource, StudyKeys, Tolerance
 from accelrepro.plan.tasks import TASKS
-from accelrepro.plan.tasks.base import InferenceSettings, LanguageSettings, ModelSettings
+from accelrepro.plan.tasks.base import LanguageSettings, ModelSettings
+from accelrepro.plan.tasks.inference import InferenceSettings
 from accelrepro.plan.tasks.parallel import DataParallelSettings, ModelParallelSettings
 from accelrepro.plan.tasks.training import LoraSettings, NextTokenSettings, TrainingSettings
 

@@ -3,12 +3,14 @@
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from fnmatch import fnmatchcase
+from pathlib import Path
 from typing import Any
 
 from accelrepro import layout
 from accelrepro.errors import UserError, suggest
 from accelrepro.files import digest
 from accelrepro.plan.checksums import Checksums
+from accelrepro.plan.conversions import check_readable
 from accelrepro.plan.expand import Experiment, Study, Variant
 from accelrepro.plan.inputs import InputResolver, Resolver
 from accelrepro.plan.schema import (
@@ -19,6 +21,7 @@ from accelrepro.plan.schema import (
     PlannedVariant,
     Preparation,
     Run,
+    Tuning,
 )
 from accelrepro.plan.study import DATA_ROLES
 
@@ -39,6 +42,15 @@ def add_studies(plan: Plan, planners: list["StudyPlanner"]) -> None:
 
 def _matches(pattern: str, *names: str) -> bool:
     return any(name == pattern or fnmatchcase(name, pattern) for name in names)
+
+
+def _tuning(
+    experiment: Experiment, variant: Variant, identity: dict[str, Any], home: Path
+) -> Tuning | None:
+    if not (settings := variant.settings.left_to_tuning()):
+        return None
+    name = f"{layout.slug(variant.name)}-tuning-{digest(identity | {'repeat': None})[:10]}"
+    return Tuning(settings=settings, tolerance=experiment.keys.tolerance, folder=home.parent / name)
 
 
 class StudyPlanner:
@@ -162,6 +174,9 @@ class StudyPlanner:
         maker, name = self._lineage(experiment)[0]
         key = next(v.runs[0] for v in self._planned[maker.name].variants if v.name == name)
         run = self._plan.runs[key]
+        with self._at(experiment, "model"):
+            for variant in experiment.variants.values():
+                check_readable(run, experiment.keys.task, variant.name, variant.settings)
         base = run.model if maker.variants[name].settings.makes() == "adapter" else None
         if base and base.options.get("random_weights"):
             with self._at(experiment, "model"):
@@ -265,5 +280,6 @@ class StudyPlanner:
                 study_folder=scripts.folder if scripts else study.path.parent,
                 preparation=preparation,
                 home=home,
+                tuning=_tuning(experiment, variant, identity, home),
             )
         return keys

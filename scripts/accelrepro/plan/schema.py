@@ -45,6 +45,14 @@ class Preparation(BaseModel):
         return self.folder / "prepared.json"
 
 
+class Tuning(BaseModel):
+    """What is chosen by trials on the device, once for all of a variant's repeats."""
+
+    settings: list[str]
+    tolerance: Tolerance
+    folder: Path
+
+
 class Run(BaseModel):
     label: str
     task: str
@@ -55,6 +63,7 @@ class Run(BaseModel):
     study_folder: Path
     preparation: str  # a key of Plan.preparations
     home: Path  # holds the attempts, and the checkpoints that they share
+    tuning: Tuning | None = None
     attempt: int = 1
     skip_reason: str | None = None
     allocation: Allocation | None = None  # if it is to be submitted to SLURM

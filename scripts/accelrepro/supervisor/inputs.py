@@ -1,10 +1,12 @@
 """A run's model and data as they are on disk, for its worker and for its record."""
 
+from pathlib import Path
 from typing import Any
 
+from accelrepro.data.sources import Found
 from accelrepro.errors import UserError
 from accelrepro.files import read_json
-from accelrepro.plan.schema import Plan, Run
+from accelrepro.plan.schema import Input, Plan, Run
 from accelrepro.records import read_record
 
 
@@ -21,39 +23,22 @@ def missing_model(plan: Plan, run: Run) -> str | None:
     return None
 
 
-class RunInputs:
+class ModelInputs:
     def __init__(self, plan: Plan, run: Run) -> None:
-        self._run, self._preparation = run, plan.preparations[run.preparation]
+        self._run = run
         roles = ["model", *(f"adapter_{number}" for number in range(1, len(run.models)))]
-        self._sources = dict(zip(roles, run.models, strict=False)) | self._preparation.inputs
+        self._sources = dict(zip(roles, run.models, strict=False))
         if run.models and run.models[0].checkpoint:
             self._sources["checkpoint"] = run.models[0].checkpoint
         self._found = {role: plan.find(source) for role, source in self._sources.items()}
 
-    def for_record(self) -> dict[str, Any]:
-        inputs = {
-            role: {
-                "name": self._sources[role].name,
-                "sha256": each.sha256,
-                "revision": each.revision,
-            }
-            for role, each in self._found.items()
-        }
-        return {"inputs": inputs, "data": read_json(self._preparation.manifest)["facts"]}
+    def checksums(self) -> dict[str, dict[str, Any]]:
+        return _checksums(self._sources, self._found)
+
+    def outermost_folder(self) -> Path:
+        return list(self._found.values())[len(self._run.models) - 1].folder
 
     def for_worker(self) -> dict[str, Any]:
-        places = {"folder": self._run.study_folder}
-        if data := self._found.get("data"):
-            places["data"] = data.root or data.files[0]
-        if self._run.model:
-            places["model"] = list(self._found.values())[len(self._run.models) - 1].folder
-        return {
-            "model": self._model(),
-            "data": str(self._preparation.folder),
-            "places": {name: str(path.absolute()) for name, path in places.items()},
-        }
-
-    def _model(self) -> dict[str, Any]:
         if not self._run.model:
             return {}
         whole, found = self._sources["model"], self._found["model"]
@@ -70,3 +55,33 @@ class RunInputs:
             "origin": whole.name if whole.download else str(found.folder.absolute()),
             "revision": found.revision,
         }
+
+
+class RunInputs:
+    def __init__(self, plan: Plan, run: Run) -> None:
+        self._run, self._preparation = run, plan.preparations[run.preparation]
+        self.model = ModelInputs(plan, run)
+        self._found = {role: plan.find(each) for role, each in self._preparation.inputs.items()}
+
+    def for_record(self) -> dict[str, Any]:
+        inputs = self.model.checksums() | _checksums(self._preparation.inputs, self._found)
+        return {"inputs": inputs, "data": read_json(self._preparation.manifest)["facts"]}
+
+    def for_worker(self) -> dict[str, Any]:
+        places = {"folder": self._run.study_folder}
+        if data := self._found.get("data"):
+            places["data"] = data.root or data.files[0]
+        if self._run.model:
+            places["model"] = self.model.outermost_folder()
+        return {
+            "model": self.model.for_worker(),
+            "data": str(self._preparation.folder),
+            "places": {name: str(path.absolute()) for name, path in places.items()},
+        }
+
+
+def _checksums(sources: dict[str, Input], found: dict[str, Found]) -> dict[str, dict[str, Any]]:
+    return {
+        role: {"name": sources[role].name, "sha256": each.sha256, "revision": each.revision}
+        for role, each in found.items()
+    }

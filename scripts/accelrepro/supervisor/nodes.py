@@ -4,14 +4,15 @@ import os
 import re
 import socket
 import sys
+from pathlib import Path
 
 from accelrepro import layout
 from accelrepro.plan.cluster import Allocation, ask
 from accelrepro.supervisor.launch import Launch, Meeting
 
 
-def on_every_node(key: str, allocation: Allocation) -> Launch:
-    """Return the command that runs the `join` job of that run on all of this job's nodes."""
+def on_every_node(folder: Path, allocation: Allocation) -> Launch:
+    """Return the command that runs the `join` job of that folder's spec on all of this job's nodes."""
     with socket.create_server(("", 0)) as free:
         port = free.getsockname()[1]
     srun = [
@@ -22,9 +23,9 @@ def on_every_node(key: str, allocation: Allocation) -> Launch:
         f"--cpus-per-task={allocation.cpus}",
         "--kill-on-bad-exit",
     ]
-    join = ["-m", "accelrepro.jobs", "join", str(layout.PLAN), key, head_address(), str(port)]
+    join = ["-m", "accelrepro.jobs", "join", layout.PLAN, folder, head_address(), port]
     return Launch(
-        [*srun, sys.executable, *join],
+        [*srun, sys.executable, *map(str, join)],
         os.environ | layout.python_environment(),
         # srun answers SIGTERM by killing its tasks. This signals them, and spares the job's script.
         stop_command=["scancel", "--signal=TERM", os.environ["SLURM_JOB_ID"]],

@@ -60,9 +60,11 @@ def run_to_the_end(
             stderr=subprocess.STDOUT,
         )
         started, load = time.monotonic(), OtherLoad()
-        for each in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
-            if signal.getsignal(each) != signal.SIG_IGN:  # as under nohup
-                signal.signal(each, stop)
+        handlers = {
+            each: signal.signal(each, stop)
+            for each in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
+            if signal.getsignal(each) != signal.SIG_IGN  # as under nohup
+        }
         while not _ends_within(worker, _POLL_S):
             with suppress(psutil.Error):
                 living = psutil.Process().children(recursive=True)
@@ -80,6 +82,8 @@ def run_to_the_end(
             process.kill()
     if launch.container:
         launch.container.remove()
+    for each, handler in handlers.items():
+        signal.signal(each, handler)
 
     # Docker, like a shell, reports a signal as 128 and its number.
     stopped = worker.returncode in (EXIT_STOPPED, 130, -signal.SIGTERM, -signal.SIGINT)

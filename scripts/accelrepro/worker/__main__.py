@@ -66,6 +66,7 @@ def _run(spec: dict[str, Any], outcome: dict[str, Any]) -> None:
 
     from accelrepro.worker import describe
     from accelrepro.worker.accelerators import find_accelerator
+    from accelrepro.worker.fast import processor
     from accelrepro.worker.job import Job
     from accelrepro.worker.probe import probe
     from accelrepro.worker.stopwatch import WORK
@@ -87,7 +88,8 @@ def _run(spec: dict[str, Any], outcome: dict[str, Any]) -> None:
     gc.freeze()
     gc.enable()
 
-    result = task.run(job)
+    with processor.as_set(job.settings) if spec["task"] not in _NOT_PROBED else nullcontext():
+        result = task.run(job)
     peak = job.stopwatch.peak_memory_bytes
     result.metrics = {
         "time_s": job.stopwatch.seconds[WORK],

@@ -26,6 +26,17 @@ def blocks_of(model: nn.Module) -> list[nn.Module]:
     return [block for child in model.children() for block in blocks_of(child)]
 
 
+def cache_argument() -> str:
+    """Name a model's argument for its cache, which transformers has renamed."""
+    from transformers.modeling_outputs import BaseModelOutputWithPast  # slow, and not for images
+
+    return "cache" if "cache" in BaseModelOutputWithPast.__dataclass_fields__ else "past_key_values"
+
+
+def head_size(config: Any) -> int:
+    return int(getattr(config, "head_dim", 0) or config.hidden_size // config.num_attention_heads)
+
+
 def has_weights(module: nn.Module) -> bool:
     return next(module.parameters(), None) is not None
 

@@ -3,10 +3,7 @@
 import itertools
 from collections.abc import Sequence
 
-import torch
-import transformers
-
-from accelrepro.worker.generation import Generator
+from accelrepro.worker.engines.base import Engine
 
 # Model-written, so that it is in no model's training data.
 TEXT = (
@@ -24,19 +21,7 @@ TEXT = (
     "there for the rest of her life."
 )
 _STRETCH = 16  # tokens decoded after each prompt
-
-
-class _Dictation(transformers.LogitsProcessor):
-    """Notes how likely each given token was, and then makes it the one that is chosen."""
-
-    def __init__(self, tokens: torch.Tensor) -> None:
-        self._tokens = tokens
-        self.logprobs: list[torch.Tensor] = []
-
-    def __call__(self, input_ids: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
-        given = self._tokens[:, len(self.logprobs), None].to(scores.device)
-        self.logprobs.append(scores.log_softmax(-1).gather(1, given))
-        return torch.full_like(scores, -torch.inf).scatter(1, given, 0)
+LONGEST = 40  # a prompt and its stretch, with room for the tokens that open a text
 
 
 def stretches(tokens: Sequence[int], count: int) -> list[tuple[Sequence[int], Sequence[int]]]:
@@ -49,16 +34,14 @@ def stretches(tokens: Sequence[int], count: int) -> list[tuple[Sequence[int], Se
 
 
 def decode_losses(
-    generator: Generator, opening: list[int], tokens: Sequence[int], count: int, batch_size: int
+    engine: Engine, opening: list[int], tokens: Sequence[int], count: int, batch_size: int
 ) -> list[float]:
     pieces, losses = stretches(tokens, count), []
     for first in range(0, len(pieces), batch_size):
         chosen = pieces[first : first + batch_size]
         # Repeated to the size that was timed, as kernels are chosen by shape.
         batch = list(itertools.islice(itertools.cycle(chosen), batch_size))
-        dictation = _Dictation(torch.tensor([following for _, following in batch]))
-        prompts = [[*opening, *prompt] for prompt, _ in batch]
-        generator.call(prompts, _STRETCH, [dictation], eos_token_id=None)
-        logprobs = torch.cat(dictation.logprobs[:_STRETCH], dim=1)[: len(chosen)]
-        losses += (-logprobs).flatten().tolist()
+        prompts: list[Sequence[int]] = [[*opening, *prompt] for prompt, _ in batch]
+        logprobs = engine.dictate(prompts, [following for _, following in batch])
+        losses += (-logprobs[: len(chosen)]).flatten().tolist()
     return losses

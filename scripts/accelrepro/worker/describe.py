@@ -14,7 +14,8 @@ from accelrepro.worker.protocol import Unsupported
 
 _PACKAGES = (
     "torch", "transformers", "tokenizers", "accelerate", "peft", "bitsandbytes", "flash-attn",
-    "deepspeed", "safetensors", "numpy", "pillow", "jieba", "sentencepiece",
+    "deepspeed", "safetensors", "numpy", "pillow", "jieba", "sentencepiece", "onnxruntime",
+    "onnxruntime-gpu", "onnxruntime-genai", "llama-cpp-python", "tensorrt-llm",
 )  # fmt: skip
 
 

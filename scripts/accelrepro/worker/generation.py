@@ -1,6 +1,6 @@
 """Text generation through transformers, with none of a model's own sampling defaults."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -29,13 +29,18 @@ class _NanWatch(transformers.LogitsProcessor):
             raise Failed(NOT_FINITE)
 
 
+def end_tokens(
+    generation_config: Any, tokenizer: Any | None, end_of_turn: int | None = None
+) -> frozenset[int]:
+    stated = generation_config.eos_token_id
+    ends = [*(stated if isinstance(stated, list) else [stated])]
+    ends += [getattr(tokenizer, "eos_token_id", None), end_of_turn]
+    return frozenset(end for end in ends if end is not None)
+
+
 class Generator:
-    def __init__(self, model: Any, tokenizer: Any | None, end_of_turn: int | None = None) -> None:
-        stated = model.generation_config.eos_token_id
-        ends = [*(stated if isinstance(stated, list) else [stated])]
-        ends += [getattr(tokenizer, "eos_token_id", None), end_of_turn]
-        self.ends = {end for end in ends if end is not None}
-        self._model, self._padding = model, min(self.ends, default=0)
+    def __init__(self, model: Any, ends: Collection[int]) -> None:
+        self._model, self._ends, self._padding = model, ends, min(ends, default=0)
 
     def complete(
         self,
@@ -69,8 +74,7 @@ class Generator:
                 **self._options(max_new_tokens, [watch, *processors]) | options,
             )
         watch.check()
-        may_end = options.get("eos_token_id", True)
-        return [self._until_end(row) if may_end else row for row in output[:, width:].tolist()]
+        return [self._until_end(row) for row in output[:, width:].tolist()]
 
     @contextmanager
     def _without_the_models_defaults(self) -> Iterator[None]:
@@ -91,29 +95,30 @@ class Generator:
             "do_sample": False,
             "use_cache": True,
             "max_new_tokens": max_new_tokens,
-            "eos_token_id": sorted(self.ends) or None,
+            "eos_token_id": sorted(self._ends) or None,
             "pad_token_id": self._padding,
             "logits_processor": transformers.LogitsProcessorList(processors),
         }
 
     def _until_end(self, tokens: list[int]) -> list[int]:
-        return tokens[: next((i + 1 for i, token in enumerate(tokens) if token in self.ends), None)]
+        return tokens[
+            : next((i + 1 for i, token in enumerate(tokens) if token in self._ends), None)
+        ]
 
 
-class TextGenerator(Generator):
-    """Takes its prompts as text, through `generate` or through `pipeline`."""
+class Pipeline(Generator):
+    """Takes its prompts as text, through transformers' `pipeline`."""
 
-    def __init__(self, model: Any, tokenizer: Any, api: str) -> None:
-        super().__init__(model, tokenizer)
-        self._tokenizer, self._pipeline = tokenizer, None
-        if api == "pipeline":
-            tokenizer.padding_side = "left"
-            tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
-            placed = {} if hasattr(model, "hf_device_map") else {"device": model.device}
-            with self._without_the_models_defaults():
-                self._pipeline = transformers.pipeline(
-                    "text-generation", model=model, tokenizer=tokenizer, **placed
-                )
+    def __init__(self, model: Any, tokenizer: Any) -> None:
+        super().__init__(model, end_tokens(model.generation_config, tokenizer))
+        self._tokenizer = tokenizer
+        tokenizer.padding_side = "left"
+        tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
+        placed = {} if hasattr(model, "hf_device_map") else {"device": model.device}
+        with self._without_the_models_defaults():
+            self._pipeline = transformers.pipeline(
+                "text-generation", model=model, tokenizer=tokenizer, **placed
+            )
 
     def complete_text(
         self,
@@ -123,8 +128,6 @@ class TextGenerator(Generator):
         progress: Progress = lambda done, total: None,
     ) -> list[list[int]]:
         tokenised = self._tokenizer(prompts)["input_ids"]
-        if not self._pipeline:
-            return self.complete(tokenised, batch_size, max_new_tokens, progress)
         watch, completions = _NanWatch(), []
         outputs: Iterator[Any] = self._pipeline(
             (prompt for prompt in prompts),  # a generator makes it yield as it goes

@@ -2,6 +2,7 @@
 
 import os
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from types import SimpleNamespace
@@ -32,12 +33,25 @@ class Job:
         self.output = Path(spec["output"])
         self.checkpoints = Path(spec["checkpoints"])
         self.checkpoint_every_s: float = spec["checkpoint_every_s"]
+        self._trial_items: int | None = spec.get("trial_items")
+        self.for_engine: str | None = spec.get("for_engine")  # if the kit asked for a conversion
         self.accelerator = accelerator
         self.rank = int(os.environ.get("RANK", 0))
         self.device = accelerator.claim(int(os.environ.get("LOCAL_RANK", 0)))
         self.stopwatch = Stopwatch(accelerator)
         self.observed: dict[str, Any] = {}
         self._last_progress = time.monotonic()
+
+    @property
+    def is_trial(self) -> bool:
+        """Say whether this is a short run to tune by, of which only the figures are wanted."""
+        return self._trial_items is not None
+
+    def part_of(self, items: Sequence[T]) -> Sequence[T]:
+        """Return all the items, or in a trial the first few."""
+        if self.is_trial:
+            self.observed.setdefault("items_available", len(items))
+        return items[: self._trial_items]
 
     def for_warm_up(self, items: list[T]) -> list[T]:
         """Return the first batch, or just one item where the device gains nothing from more."""

@@ -15,6 +15,7 @@ from accelrepro.files import read_json
 from accelrepro.worker import checkpoints, pangu
 from accelrepro.worker.anatomy import dropout_rates, stack_of
 from accelrepro.worker.checkpoints.skeleton import Skeleton
+from accelrepro.worker.fast import prefix_tree
 from accelrepro.worker.job import Job
 from accelrepro.worker.precision import DTYPES, PRECISIONS, confirm, observing_precision
 from accelrepro.worker.protocol import Failed, Unsupported
@@ -164,7 +165,7 @@ def length_within_context(model: Any, asked: int | None, setting: str) -> int:
 
 
 def check_vocabulary(model: Any, highest_token: int) -> None:
-    if highest_token >= (size := model.get_input_embeddings().num_embeddings):
+    if highest_token >= (size := model.config.get_text_config().vocab_size):
         raise Failed(f"The tokenizer gives token {highest_token}, but the model knows only {size}.")
 
 
@@ -180,7 +181,7 @@ def observing(job: Job, model: Any, parameters: int | None = None) -> Iterator[N
     confirm(
         job,
         weights_precision=PRECISIONS[model.dtype],
-        attention=model.config._attn_implementation,
+        attention=model.config._attn_implementation.replace(prefix_tree.ATTENTION, "sdpa"),
         quantization=_observed_quantization(model),
         devices=len({parameter.device for parameter in model.parameters()}),
         parameters=parameters or model.num_parameters(),

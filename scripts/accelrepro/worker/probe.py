@@ -24,11 +24,16 @@ def probe(job: Job) -> None:
         )
     if obstacle := next(filter(None, _obstacles(job)), None):
         raise Unsupported(obstacle)
-    if settings.precision != "fp32":
+    if settings.precision != "fp32" and _is_torchs(job):
         emulation = _emulation(job, settings.precision)
         job.observed["emulated"] = emulation is not None
         if emulation and not settings.allow_emulation:
             raise Unsupported(emulation)
+
+
+def _is_torchs(job: Job) -> bool:
+    """Say whether torch does the arithmetic. Another engine has kernels of its own."""
+    return getattr(job.settings, "engine", "pytorch") == "pytorch"
 
 
 def _obstacles(job: Job) -> Iterator[str | None]:
@@ -47,10 +52,15 @@ def _obstacles(job: Job) -> Iterator[str | None]:
         )
     if strategy == "fsdp" and accelerator.device_type == "cpu" and torch_release() < (2, 7):
         yield f"On a CPU, `fsdp` needs a later torch than {torch.__version__}. Use `zero3`."
-    if settings.get("quantization", "none") != "none":
+    if settings.get("quantization", "none") != "none" and _is_torchs(job):
         yield accelerator.why_no_quantization()
     if settings.get("attention") == "flash_attention_2":
         yield accelerator.why_no_flash_attention()
+    if settings.get("graphs") and not accelerator.has_graphs:
+        yield "This device cannot record and replay `graphs`."
+    for setting in ("reuse_memory", "onednn"):
+        if settings[setting] and accelerator.device_type != "cpu":
+            yield f"`{setting}` is for a CPU."
 
 
 def _emulation(job: Job, precision: str) -> str | None:

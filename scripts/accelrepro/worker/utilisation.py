@@ -12,7 +12,7 @@ from torch import nn
 from torch.overrides import TorchFunctionMode
 
 from accelrepro.worker import ceilings
-from accelrepro.worker.anatomy import stack_of
+from accelrepro.worker.anatomy import head_size, stack_of
 from accelrepro.worker.job import Job
 from accelrepro.worker.precision import DTYPES
 
@@ -41,9 +41,11 @@ def training_metrics(
     return {"ceiling_gflop_per_s": ceiling, "utilisation": utilisation}
 
 
-def decoding_metrics(job: Job, model: Any, token_times_s: Sequence[Sequence[float]]) -> Metrics:
-    """Take, for each call, the moments at which its steps ended. The first step is the prefill."""
-    ceiling, read = ceilings.read_gb_per_s(job), bytes_read_per_step(model)
+def decoding_metrics(
+    job: Job, read: int | None, token_times_s: Sequence[Sequence[float]]
+) -> Metrics:
+    """Take the bytes that a step reads, and when each call's steps ended, the prefill first."""
+    ceiling = ceilings.read_gb_per_s(job)
     rates = [(len(times) - 1) / (times[-1] - times[0]) for times in token_times_s if len(times) > 1]
     share = read * median(rates) / (1e9 * ceiling) if ceiling and read and rates else None
     return {"ceiling_gb_per_s": ceiling, "bandwidth_share": share}
@@ -92,9 +94,9 @@ def _per_token(objective: Any) -> float | None:
 
     lengths = np.asarray(objective.rows.lengths, np.float64)
     keys_seen = (lengths * (lengths + 1) / 2).sum() / lengths.sum()
-    head_size = getattr(config, "head_dim", None) or config.hidden_size / config.num_attention_heads
+    width = config.num_attention_heads * head_size(config)
     attention_passes = 3 * config.num_hidden_layers - 2 * len(frozen_below)
-    return float(flops + 4 * keys_seen * config.num_attention_heads * head_size * attention_passes)
+    return float(flops + 4 * keys_seen * width * attention_passes)
 
 
 def _is_trained(module: nn.Module) -> bool:

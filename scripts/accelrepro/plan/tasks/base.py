@@ -1,12 +1,14 @@
 """What the plan knows of any task, and the groups of settings that tasks share."""
 
+import re
 from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field, PositiveInt, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
 from accelrepro.plan.document import Strict
+from accelrepro.plan.techniques import TUNABLE
 
 _SPELLINGS = {"float32": "fp32", "bfloat16": "bf16", "float16": "fp16"}
 
@@ -14,6 +16,17 @@ Precision = Annotated[
     Literal["fp32", "bf16", "fp16"],
     BeforeValidator(lambda value: _SPELLINGS.get(str(value).lower(), str(value).lower())),
 ]
+
+
+def _number_or_auto(value: Any) -> Any:
+    if str(value).lower() == "auto":
+        return "auto"
+    if not re.fullmatch(r"[1-9]\d*(\.0+)?", str(value)):
+        raise ValueError(f"must be a whole number above 0, or `auto`, not {value!r}.")
+    return int(float(value))
+
+
+BatchSize = Annotated[int | Literal["auto"], BeforeValidator(_number_or_auto)]
 
 
 class Settings(Strict):
@@ -35,6 +48,10 @@ class Settings(Strict):
         """Say what the run leaves in `model/` for a later experiment to start from."""
         return None
 
+    def left_to_tuning(self) -> list[str]:
+        """Name the settings that trials on the device are to choose."""
+        return []
+
     def in_effect(self) -> dict[str, Any]:
         return self.model_dump(exclude=set(self.unused()))
 
@@ -54,8 +71,37 @@ class ModelSettings(Settings):
         description="Let an NVIDIA GPU do fp32 convolutions in TF32, as PyTorch and Keras do "
         "unless told otherwise",
     )
-    batch_size: PositiveInt = Field(8, description="Items in one forward pass of one process")
+    batch_size: BatchSize = Field(
+        8, description="Items in one forward pass of one process; `auto` is the fastest that fits"
+    )
     seed: int = Field(0, ge=0, lt=2**31, description="For random weights, order, dropout, sampling")
+    preset: Literal["fastest"] | None = Field(
+        None,
+        description="`fastest` turns on each technique that, in short trials, helps on this device "
+        "and keeps quality. What the study sets itself stays",
+    )
+    reuse_memory: bool = Field(
+        False, description="On a CPU: keep freed tensors' memory for the next ones"
+    )
+    onednn: bool = Field(
+        False, description="On a CPU: do fp32 matrix products with oneDNN, in place of MKL"
+    )
+
+    def left_to_tuning(self) -> list[str]:
+        free = TUNABLE & type(self).model_fields.keys() - self.model_fields_set
+        automatic = {"batch_size"} if self.batch_size == "auto" else set()
+        return sorted(automatic | free if self.preset else automatic)
+
+    def identity(self) -> dict[str, Any]:
+        # Under a preset, a default that is written out is no longer the same as one that is not.
+        kept = self.model_dump(include=TUNABLE & self.model_fields_set) if self.preset else {}
+        return super().identity() | kept
+
+    def needs(self, setting: str, **others: Any) -> None:
+        """Raise ValueError if that switch is on, and the others are not as given."""
+        for name, value in others.items():
+            if getattr(self, setting) and getattr(self, name) != value:
+                raise ValueError(f"`{setting}` needs `{name}: {str(value).lower()}`.")
 
 
 class LanguageSettings(ModelSettings):
@@ -67,6 +113,9 @@ class LanguageSettings(ModelSettings):
     attention: Literal["sdpa", "eager", "flash_attention_2"] = Field(
         "sdpa", description="The attention kernel"
     )
+    fused_layers: bool = Field(
+        False, description="Do the layers' work in fewer operations and passes over memory"
+    )
 
     @model_validator(mode="after")
     def _precisions_agree(self) -> "LanguageSettings":
@@ -75,15 +124,6 @@ class LanguageSettings(ModelSettings):
         if self.attention == "flash_attention_2" and self.precision == "fp32":
             raise ValueError("`attention: flash_attention_2` needs `precision` bf16 or fp16.")
         return self
-
-
-class InferenceSettings(LanguageSettings):
-    quantization: Literal["none", "int8", "nf4", "fp4"] = Field(
-        "none",
-        description="Of the weights, by bitsandbytes. Its `int8` layers "
-        "take their input in fp16, whatever `precision` is",
-    )
-    devices: PositiveInt = Field(1, description="Spread the model's layers over so many devices")
 
 
 @dataclass(frozen=True)

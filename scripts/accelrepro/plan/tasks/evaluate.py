@@ -3,14 +3,17 @@
 from collections.abc import Collection
 from typing import Any, Literal
 
-from pydantic import Field, NonNegativeInt, PositiveInt, field_validator
+from pydantic import Field, NonNegativeInt, PositiveInt, field_validator, model_validator
 
 from accelrepro import placeholders
 from accelrepro.data import prompts
-from accelrepro.plan.tasks.base import InferenceSettings, Task
+from accelrepro.plan.tasks.base import Task
+from accelrepro.plan.tasks.inference import InferenceSettings
 
 
 class EvaluateSettings(InferenceSettings):
+    of_pytorch = (*InferenceSettings.of_pytorch, "share_prefixes", "api")
+
     scoring: Literal["letter", "text", "generate"] = Field(
         "letter",
         description="Compare the letters' log-probabilities, compare those of the choices' text, "
@@ -29,6 +32,17 @@ class EvaluateSettings(InferenceSettings):
     extractor: Literal["first_answer", "last_character"] = Field(
         "first_answer", description="For `scoring: generate`: how the answer is found"
     )
+    share_prefixes: bool = Field(
+        False,
+        description="Compute once what a batch's questions, or a question's choices, begin with",
+    )
+
+    @model_validator(mode="after")
+    def _tree_can(self) -> "EvaluateSettings":
+        self.needs("share_prefixes", attention="sdpa", devices=1)
+        if self.share_prefixes and self.scoring == "generate":
+            raise ValueError("`share_prefixes` needs `scoring` letter or text.")
+        return self
 
     @field_validator("prompt")
     @classmethod

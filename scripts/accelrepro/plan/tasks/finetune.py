@@ -43,6 +43,7 @@ class FinetuneSettings(LoraSettings, NextTokenSettings):
             raise ValueError("quantised weights cannot be divided. Use `strategy: ddp` alone.")
         if self.method == "lora" and self.lora_dropout and self.tensor_parallel > 1:
             raise ValueError("`lora_dropout` does not go with `tensor_parallel`.")
+        self.needs("graphs", quantization="none")
         if self.save_format == "megatron" and self.makes() == "adapter":
             raise ValueError("Megatron's layout holds no adapter. Set `merge: true`.")
         return self

@@ -5,13 +5,16 @@ from typing import Literal
 
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
-from accelrepro.plan.tasks.base import InferenceSettings, Task
+from accelrepro.plan.tasks.base import BatchSize, Task
+from accelrepro.plan.tasks.inference import InferenceSettings
 
 _ONLY_FOR = {"sample": ["temperature", "top_k", "top_p"], "beam": ["num_beams"]}
 
 
 class GenerateSettings(InferenceSettings):
-    batch_size: PositiveInt = Field(1, description="Prompts in one call")
+    of_pytorch = (*InferenceSettings.of_pytorch, "static_cache", "compile", "graphs")
+
+    batch_size: BatchSize = Field(1, description="Prompts in one call, or `auto`")
     decoding: Literal["greedy", "sample", "beam"] = Field(
         "greedy", description="The model's own generation defaults are never used"
     )
@@ -35,10 +38,32 @@ class GenerateSettings(InferenceSettings):
     quality_tokens: int = Field(
         224, ge=16, le=224, multiple_of=16, description="Of the fixed text that judges quality"
     )
+    static_cache: bool = Field(
+        False, description="Decode in the kit's own loop, on a cache that is allocated once"
+    )
+    compile: bool = Field(False, description="Compile the decode step, before the clock starts")
+    graphs: bool = Field(False, description="Record the decode step as a CUDA graph, and replay it")
+
+    @model_validator(mode="after")
+    def _decode_path_can(self) -> "GenerateSettings":
+        for setting in ("compile", "graphs"):
+            self.needs(setting, static_cache=True, quantization="none")
+        self.needs("static_cache", devices=1)
+        if self.static_cache and self.attention == "flash_attention_2":
+            raise ValueError("`static_cache` needs a mask, and FlashAttention-2 takes none.")
+        if self.static_cache:
+            self.needs("fused_layers", attention="sdpa", quantization="none")
+            if self.fused_layers and self.weights_precision not in (None, self.precision):
+                raise ValueError("`fused_layers` decodes only with weights in `precision`.")
+        if self.decoding == "beam" and (self.static_cache or self.engine != "pytorch"):
+            raise ValueError("`decoding: beam` needs `engine: pytorch`, without `static_cache`.")
+        if self.no_repeat_ngram_size and self.engine == "tensorrt-llm":
+            raise ValueError("`engine: tensorrt-llm` has no `no_repeat_ngram_size`.")
+        return self
 
     @model_validator(mode="after")
     def _enough_prompts(self) -> "GenerateSettings":
-        if self.prompt_length and self.batch_size > self.prompt_count:
+        if self.prompt_length and self.batch_size != "auto" and self.batch_size > self.prompt_count:
             raise ValueError(
                 f"{self.prompt_count} prompts cannot fill a batch of {self.batch_size}. Raise "
                 "`prompt_count` on the experiment, so that every variant does the same work."

@@ -5,11 +5,12 @@ from typing import Any
 from pydantic import Field, PositiveInt, field_validator, model_validator
 
 from accelrepro.data.prompts import check_line_breaks
-from accelrepro.plan.tasks.base import InferenceSettings, Task
+from accelrepro.plan.tasks.base import BatchSize, Task
+from accelrepro.plan.tasks.inference import InferenceSettings
 
 
 class PerplexitySettings(InferenceSettings):
-    batch_size: PositiveInt = Field(1, description="Windows in one forward pass")
+    batch_size: BatchSize = Field(1, description="Windows in one forward pass, or `auto`")
     window: int | None = Field(
         None, ge=2, description="Tokens seen at once. Unless set: the model's context, up to 1,024"
     )

@@ -13,7 +13,7 @@ SPLIT = ("held_out", "split_seed")
 _ONLY_FOR = {"adamw": ["adam_beta1", "adam_beta2", "adam_epsilon"], "sgd": ["momentum"]}
 _BEYOND_THE_TRAINER = (
     "packing", "skip_unused_logits", "concatenate", "processes", "nodes", "strategy", "optimizer",
-    "min_learning_rate", "loss_scale",
+    "min_learning_rate", "loss_scale", "share_prefixes", "fused_loss", "graphs",
 )  # fmt: skip
 
 
@@ -55,7 +55,7 @@ class TrainingSettings(DataParallelSettings, ModelSettings):
 
     @model_validator(mode="after")
     def _recipe_adds_up(self) -> "TrainingSettings":
-        at_once = self.batch_size * self.replicas()
+        at_once = (1 if self.batch_size == "auto" else self.batch_size) * self.replicas()
         if self.global_batch_size and self.global_batch_size % at_once:
             raise ValueError(
                 "`global_batch_size` must be a multiple of `batch_size` × the replicas of the "
@@ -80,6 +80,11 @@ class TrainingSettings(DataParallelSettings, ModelSettings):
             *([] if self.precision == "fp16" else ["loss_scale"]),
         ]
 
+    def left_to_tuning(self) -> list[str]:
+        # Without `global_batch_size`, another batch makes other updates. That takes asking for.
+        may_resize = self.global_batch_size or self.batch_size == "auto"
+        return [name for name in super().left_to_tuning() if may_resize or name != "batch_size"]
+
     def makes(self) -> Literal["model", "adapter"] | None:
         return "model"
 
@@ -96,6 +101,15 @@ class NextTokenSettings(TrainingSettings, ModelParallelSettings, LanguageSetting
     skip_unused_logits: bool = Field(
         False, description="Compute logits only where there is a token to predict"
     )
+    share_prefixes: bool = Field(
+        False, description="Pack into one line without padding, and compute shared beginnings once"
+    )
+    fused_loss: bool = Field(
+        False, description="Take the loss and its gradient without copying the logits"
+    )
+    graphs: bool = Field(
+        False, description="Record each shape's forward and backward pass as a CUDA graph"
+    )
     activation_checkpointing: bool = Field(
         False, description="Keep only each block's input, and compute the rest again going back"
     )
@@ -110,6 +124,18 @@ class NextTokenSettings(TrainingSettings, ModelParallelSettings, LanguageSetting
         description="Of `model/`. Megatron's shards follow `tensor_parallel` and "
         "`pipeline_parallel`",
     )
+
+    @model_validator(mode="after")
+    def _fast_paths_can(self) -> "NextTokenSettings":
+        whole_model = {"tensor_parallel": 1, "pipeline_parallel": 1}
+        self.needs("fused_layers", **whole_model, strategy="ddp")
+        self.needs("fused_loss", **whole_model)
+        self.needs(
+            "share_prefixes", packing=True, skip_unused_logits=True, attention="sdpa", **whole_model
+        )
+        self.needs("graphs", share_prefixes=True, processes=1, nodes=1, strategy="ddp")
+        self.needs("graphs", activation_checkpointing=False)
+        return self
 
     @model_validator(mode="after")
     def _loop_can(self) -> "NextTokenSettings":

@@ -3,18 +3,30 @@
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, ClassVar, NamedTuple, TypeVar
 
 from accelrepro.worker.accelerators.host import Host
 from accelrepro.worker.accelerators.software import why_missing
+from accelrepro.worker.protocol import Unsupported
 
 if TYPE_CHECKING:
     import torch
+
+T = TypeVar("T")
 
 
 class Survey(NamedTuple):
     devices: int
     obstacle: str | None = None  # why there are none
+
+
+class OnnxProvider(NamedTuple):
+    name: str
+    in_builder: str  # as ONNX Runtime GenAI's builder spells it
+    package: str
+    precisions: tuple[str, ...]
+    beside_integers: str  # the precision of a quantised model's other numbers
+    options: Mapping[str, str] = {}
 
 
 class Accelerator(ABC):
@@ -29,6 +41,9 @@ class Accelerator(ABC):
     packages: ClassVar[tuple[str, ...]] = ()  # whose versions belong in a record
     has_fused_adam: ClassVar[bool] = True
     has_deepspeed: ClassVar[bool] = True
+    has_graphs: ClassVar[bool] = False
+    onnx_provider: ClassVar[OnnxProvider | None] = None
+    ggml_backend: ClassVar[str | None] = None  # to build llama.cpp with; "" if it needs none
     # Whether the first use of each shape costs extra, so that a warm-up must have the real ones.
     warms_up_by_shape: ClassVar[bool] = True
     # How the vendor logs an operator that it ran on the CPU instead; the one group names it.
@@ -108,6 +123,17 @@ class Accelerator(ABC):
     def memory_now_mib(self) -> dict[str, float | None]:
         """Return what tensors take and what the allocator holds, where the device tells."""
         return {"allocated_memory_mib": None, "reserved_memory_mib": None}
+
+    def record(self, work: Callable[[], T]) -> Callable[[], T]:
+        """Return a function that replays the work's kernels, on the very same tensors.
+
+        The work is first done for real. What a replay returns is good until any other replay.
+        """
+        raise Unsupported(f"{self.title} cannot replay `graphs`.")
+
+    def tensorrt_llm_options(self, batch_size: int) -> dict[str, object] | None:
+        """Return the device's own arguments for TensorRT-LLM, or None if that cannot run on it."""
+        return None
 
     def allow_tf32(self, allowed: bool) -> bool:
         """Return whether fp32 convolutions now take TF32's shortcut."""

@@ -3,10 +3,11 @@
 import os
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Mapping
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from accelrepro.worker.accelerators.base import Accelerator, Survey
+from accelrepro.worker.accelerators.base import Accelerator, Survey, T
 from accelrepro.worker.accelerators.host import chosen, groups_of, is_open_to_us
 from accelrepro.worker.accelerators.software import in_one_line
 from accelrepro.worker.protocol import Unsupported
@@ -94,6 +95,33 @@ class Card(Accelerator):
     def memory_now_mib(self) -> dict[str, float | None]:
         sizes = {kind: self._largest(f"memory_{kind}") for kind in ("allocated", "reserved")}
         return {f"{kind}_memory_mib": size and size / 2**20 for kind, size in sizes.items()}
+
+    def record(self, work: Callable[[], T]) -> Callable[[], T]:
+        if not self.has_graphs:
+            return super().record(work)
+        # Libraries set themselves up on first use in a stream, which cannot be recorded.
+        self._recording.wait_stream(self.module.current_stream())
+        with self.module.stream(self._recording):
+            work()
+        self.module.current_stream().wait_stream(self._recording)
+        graph = self.module.CUDAGraph()
+        with self.module.graph(graph, pool=self._pool, stream=self._recording):
+            output = work()
+
+        def replay() -> T:
+            graph.replay()
+            return output
+
+        return replay
+
+    @cached_property
+    def _recording(self) -> Any:
+        return self.module.Stream()
+
+    @cached_property
+    def _pool(self) -> Any:
+        """One for all graphs, as no two run at once."""
+        return self.module.graph_pool_handle()
 
     def _choice(self) -> dict[str, str]:
         return {name: os.environ[name] for name in self.visible_devices if name in os.environ}

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from accelrepro.cores import usable_cores
-from accelrepro.worker.accelerators.base import Accelerator, Survey
+from accelrepro.worker.accelerators.base import Accelerator, OnnxProvider, Survey
 
 if TYPE_CHECKING:
     import torch
@@ -24,6 +24,14 @@ class Cpu(Accelerator):
     device_type = "cpu"
     backend = "gloo"
     warms_up_by_shape = False
+    onnx_provider = OnnxProvider(
+        "CPUExecutionProvider",
+        in_builder="cpu",
+        package="onnxruntime-genai",
+        precisions=("fp32",),
+        beside_integers="fp32",
+    )
+    ggml_backend = ""
 
     def count_without_torch(self) -> int:
         return 1

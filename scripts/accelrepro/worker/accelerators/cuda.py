@@ -3,6 +3,7 @@
 import subprocess
 from pathlib import Path
 
+from accelrepro.worker.accelerators.base import OnnxProvider
 from accelrepro.worker.accelerators.card import Card, wrong_build
 from accelrepro.worker.accelerators.host import chosen
 from accelrepro.worker.accelerators.software import why_missing
@@ -20,6 +21,16 @@ class Cuda(Card):
     visible_devices = (_VISIBLE,)
     kernel_caches = ("CUDA_CACHE_PATH",)
     packages = ("triton",)
+    has_graphs = True
+    onnx_provider = OnnxProvider(
+        "CUDAExecutionProvider",
+        in_builder="cuda",
+        package="onnxruntime-genai-cuda",
+        precisions=("fp32", "fp16", "bf16"),
+        beside_integers="fp16",
+        options={"use_tf32": "0"},
+    )
+    ggml_backend = "CUDA"
 
     def card_nodes(self) -> list[Path]:
         if self.host.existing("/usr/lib/wsl/lib/libcuda.so.1"):  # WSL has one node for all
@@ -53,6 +64,10 @@ class Cuda(Card):
         import torch
 
         return f"CUDA {torch.version.cuda}"
+
+    def tensorrt_llm_options(self, batch_size: int) -> dict[str, object] | None:
+        # Left alone, it has graphs for a few sizes only, and none for a batch whose rows end early.
+        return {"cuda_graph_config": {"max_batch_size": batch_size, "enable_padding": True}}
 
     def allow_tf32(self, allowed: bool) -> bool:
         import torch

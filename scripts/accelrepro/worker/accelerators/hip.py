@@ -18,6 +18,8 @@ class Hip(Card):
     pci_vendor: ClassVar[str]
     device_type = "cuda"
     backend = "nccl"  # RCCL underneath
+    has_graphs = True
+    ggml_backend = "HIP"
     visible_devices = ("HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES")
 
     def card_nodes(self) -> list[Path]:

@@ -19,6 +19,7 @@ class Mps(Accelerator):
     title = "Apple GPU"
     vendor = "Apple"
     device_type = "mps"
+    ggml_backend = "METAL"
     backend = None
     has_deepspeed = False
     fallback_pattern = FALLS_BACK

@@ -15,6 +15,7 @@ class Npu(Card):
     title = "Ascend NPU"
     vendor = "Huawei"
     device_type = "npu"
+    ggml_backend = "CANN"
     backend = "hccl"
     visible_devices = (_VISIBLE,)
     control_nodes = ("/dev/davinci_manager", "/dev/devmm_svm", "/dev/hisi_hdc")

@@ -20,6 +20,7 @@ class Xpu(Card):
     title = "Intel GPU"
     vendor = "Intel"
     device_type = "xpu"
+    ggml_backend = "SYCL"
     backend = "xccl"
     visible_devices = (_MASK,)
     packages = ("intel-extension-for-pytorch", "triton-xpu", "pytorch-triton-xpu")

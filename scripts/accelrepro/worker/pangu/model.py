@@ -15,10 +15,10 @@ from transformers.models.llama.modeling_llama import eager_attention_forward
 from transformers.utils.generic import can_return_tuple, merge_with_config_defaults
 from transformers.utils.output_capturing import capture_outputs
 
+from accelrepro.worker.anatomy import cache_argument
 from accelrepro.worker.pangu.config import PanguConfig
 
-# transformers renamed it between the versions that the worker supports.
-_CACHE = "cache" if "cache" in BaseModelOutputWithPast.__dataclass_fields__ else "past_key_values"
+_CACHE = cache_argument()
 
 
 def _residual_projection(inputs: int, outputs: int) -> Any:

@@ -2,15 +2,12 @@
 
 import statistics
 from collections.abc import Sequence
-from contextlib import nullcontext
 
 import numpy as np
-import torch
 
 from accelrepro.files import read_json, write_json_lines
-from accelrepro.worker.accelerators.software import in_one_line
+from accelrepro.worker.fast.compiling import never_again, refusing_what_does_not_compile
 from accelrepro.worker.job import Job, Result
-from accelrepro.worker.protocol import Unsupported
 from accelrepro.worker.training.loop import train
 from accelrepro.worker.training.monitor import Monitor
 from accelrepro.worker.training.objective import Scored
@@ -32,10 +29,9 @@ def run(job: Job) -> Result:
     if settings.compile or job.accelerator.warms_up_by_shape:
         with stopwatch.phase("compiling" if settings.compile else "warm_up"):
             _meet_every_shape(job, objective, monitor.recipe.items_per_update)
-    # Compiling again would be on the clock, and must not pass unnoticed.
-    with torch.compiler.set_stance("fail_on_recompile") if settings.compile else nullcontext():
+    with never_again(settings):
         train(job, objective, monitor)
-    if job.rank:
+    if job.rank or job.is_trial:
         return monitor.result()
 
     with stopwatch.phase("quality"):
@@ -72,13 +68,9 @@ def _meet_every_shape(job: Job, objective: Classification, per_update: int) -> N
     sizes = {full, objective.training_size % per_update % batch_size or full}
     if job.settings.compile:
         model.compile(dynamic=False)
-    try:
-        with objective.warming_up():
-            for size in sizes:
-                objective.summed_loss(model, range(size)).backward()
-    except torch._dynamo.exc.BackendCompilerFailed as error:
-        cause = in_one_line(error.inner_exception)
-        raise Unsupported(f"torch.compile does not work here: {cause}") from error
+    with refusing_what_does_not_compile(), objective.warming_up():
+        for size in sizes:
+            objective.summed_loss(model, range(size)).backward()
     model.zero_grad()
 
 

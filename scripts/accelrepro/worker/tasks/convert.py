@@ -11,6 +11,10 @@ import transformers
 
 from accelrepro.worker import checkpoints, models
 from accelrepro.worker.checkpoints.lazy import Weights
+from accelrepro.worker.engines import engine_class
+from accelrepro.worker.exports.gguf import write_gguf
+from accelrepro.worker.exports.onnx import write_onnx
+from accelrepro.worker.exports.verifying import largest_shift
 from accelrepro.worker.job import Job, Result
 from accelrepro.worker.precision import DTYPES
 from accelrepro.worker.protocol import Failed
@@ -23,61 +27,104 @@ _CARRIED = (
 )  # fmt: skip
 
 
+class Verified(NamedTuple):
+    max_abs_error: float
+    parameters: int
+    tensors: int
+
+
 class Target(NamedTuple):
-    write: Callable[..., None]
-    unit: str  # of its progress
-    settings: tuple[str, ...] = ()  # that `write` takes
-    read: Callable[[Path, Any], Weights] = checkpoints.open_weights
+    write: Callable[[Job, Weights, Any, Path], None]
+    engine: str | None = None  # that must run it to verify it, as it cannot be read back
+
+
+def _write_hf(job: Job, weights: Weights, config: Any, folder: Path) -> None:
+    progress = partial(job.progress, "tensors")
+    checkpoints.write_hf(weights, config, folder, dtype=_dtype(job), progress=progress)
+
+
+def _write_megatron(job: Job, weights: Weights, config: Any, folder: Path) -> None:
+    names = ("tensor_parallel", "pipeline_parallel", "vocab_multiple")
+    options = {name: getattr(job.settings, name) for name in names}
+    progress = partial(job.progress, "shards")
+    checkpoints.write_megatron(
+        weights, config, folder, dtype=_dtype(job), progress=progress, **options
+    )
 
 
 TARGETS = {
-    "hf": Target(checkpoints.write_hf, "tensors"),
-    "megatron": Target(
-        checkpoints.write_megatron,
-        "shards",
-        ("tensor_parallel", "pipeline_parallel", "vocab_multiple"),
-    ),
+    "hf": Target(_write_hf),
+    "megatron": Target(_write_megatron),
+    "onnx": Target(write_onnx, engine="onnxruntime"),
+    "gguf": Target(write_gguf, engine="llama.cpp"),
 }
 
 
 def run(job: Job) -> Result:
-    settings, stopwatch = job.settings, job.stopwatch
-    target, folder = TARGETS[settings.format], job.output / "model"
-    dtype = DTYPES.get(settings.weights_precision)
+    stopwatch, target, folder = job.stopwatch, TARGETS[job.settings.format], job.output / "model"
     with stopwatch.phase("loading"):
+        if engine := job.for_engine or target.engine:
+            engine_class(engine).check(job)  # before any long work
         config = models.load_config(job)
-        source = _source(job, config, dtype)
-    options = {name: getattr(settings, name) for name in target.settings}
-    progress = partial(job.progress, target.unit)
+        source = _source(job, config)
     try:
+        folder.mkdir(exist_ok=True)
         with stopwatch.phase(WORK):
-            target.write(source, config, folder, dtype=dtype, progress=progress, **options)
+            target.write(job, source, config, folder)
+        size = sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
+        _carry(Path(job.model["folder"]), folder)
         with stopwatch.phase("quality"):
-            comparison = checkpoints.compare(source, target.read(folder, config), config, dtype)
-        if comparison.altered:
-            raise Failed(f"{comparison.altered} was altered in the conversion.")
+            if target.engine:
+                del source
+                verified = _run_both(job, target.engine, config, folder)
+            else:
+                verified = _read_back(job, source, config, folder)
     except BaseException:
         shutil.rmtree(folder, ignore_errors=True)  # so that nobody takes it for a model
         raise
-    size_mib = sum(path.stat().st_size for path in folder.rglob("*") if path.is_file()) / 2**20
-    _carry(Path(job.model["folder"]), folder)
-    job.observed["parameters"] = comparison.parameters
+    job.observed["parameters"] = verified.parameters
     return Result(
         metrics={
-            "max_abs_error": comparison.max_abs_error,
-            "mib_per_s": size_mib / stopwatch.seconds[WORK],
-            "size_mib": size_mib,
-            "tensors": comparison.tensors,
+            "max_abs_error": verified.max_abs_error,
+            "mib_per_s": size / 2**20 / stopwatch.seconds[WORK],
+            "size_mib": size / 2**20,
+            "tensors": verified.tensors,
         },
-        work={"parameters": comparison.parameters},
+        work={"parameters": verified.parameters},
+        samples={"compared": "log_probabilities" if target.engine else "weights"},
     )
 
 
-def _source(job: Job, config: Any, dtype: torch.dtype | None) -> Weights:
+def _read_back(job: Job, source: Weights, config: Any, folder: Path) -> Verified:
+    found = checkpoints.compare(
+        source, checkpoints.open_weights(folder, config), config, _dtype(job)
+    )
+    if found.altered:
+        raise Failed(f"{found.altered} was altered in the conversion.")
+    return Verified(found.max_abs_error, found.parameters, found.tensors)
+
+
+def _run_both(job: Job, engine: str, config: Any, folder: Path) -> Verified:
+    config.save_pretrained(folder)  # for the kit, which reads no engine's own description
+    model = _random_model(job, config) if job.model["random_weights"] else models.load_in_fp32(job)
+    error = largest_shift(job, engine, model.float().eval(), folder)
+    return Verified(error, model.num_parameters(), len(list(model.parameters())))
+
+
+def _dtype(job: Job) -> torch.dtype | None:
+    return DTYPES.get(job.settings.weights_precision)
+
+
+def _random_model(job: Job, config: Any) -> Any:
+    transformers.set_seed(job.settings.seed)
+    dtype = _dtype(job) or torch.float32
+    model = transformers.AutoModelForCausalLM.from_config(config, dtype=dtype)
+    return models.with_adapters(job, model)
+
+
+def _source(job: Job, config: Any) -> Weights:
     if job.model["random_weights"]:
-        transformers.set_seed(job.settings.seed)
-        model = transformers.AutoModelForCausalLM.from_config(config, dtype=dtype or torch.float32)
-        model = models.with_adapters(job, model)
+        model = _random_model(job, config)
     elif job.model["adapters"]:
         model = models.load_in_fp32(job)
     else:

@@ -1,6 +1,7 @@
 """`evaluate`: multiple-choice questions, by log-probability or from generated text."""
 
 import itertools
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -9,10 +10,12 @@ import numpy as np
 from accelrepro.data.templates import opening_tokens
 from accelrepro.files import read_json_lines, write_json_lines
 from accelrepro.worker import models
+from accelrepro.worker.engines import engine_class
+from accelrepro.worker.engines.base import Decoding, Engine
 from accelrepro.worker.extractors import EXTRACTORS
+from accelrepro.worker.generation import Pipeline, end_tokens
 from accelrepro.worker.job import Job, Result
 from accelrepro.worker.likelihood import Query, token_logprobs
-from accelrepro.worker.precision import arithmetic
 from accelrepro.worker.protocol import Failed
 from accelrepro.worker.stopwatch import WORK
 
@@ -22,16 +25,17 @@ Item = dict[str, Any]
 def run(job: Job) -> Result:
     settings, stopwatch = job.settings, job.stopwatch
     with stopwatch.phase("loading"):
-        model = models.load_model(job, default_weights=settings.precision)
+        engine = engine_class(settings.engine)(job)
         tokenizer = models.load_tokenizer(job)
-        items = read_json_lines(job.data / "questions.jsonl")
-        _check_fit(job, model, _queries(items, tokenizer))
+        items = list(job.part_of(read_json_lines(job.data / "questions.jsonl")))
+        longest = _longest(job, engine, _queries(items, tokenizer))
+        engine.reserve([settings.batch_size], longest)
 
-    with arithmetic(job, model.dtype):
-        with stopwatch.phase("warm_up"), models.observing(job, model):
-            _choice_logprobs(job, model, tokenizer, job.for_warm_up(items))
+    with engine.running():
+        with stopwatch.phase("warm_up"), engine.observing():
+            _choice_logprobs(job, engine, tokenizer, job.for_warm_up(items))
         answer = _by_generating if settings.scoring == "generate" else _by_likelihood
-        answers = answer(job, model, tokenizer, items)
+        answers = answer(job, engine, tokenizer, items)
 
     predictions = [
         {"answer": item["answer"], **answered, "subject": item["subject"]}
@@ -54,70 +58,58 @@ def run(job: Job) -> Result:
 
 
 def _queries(items: list[Item], tokenizer: Any) -> list[list[Query]]:
-    opening = opening_tokens(tokenizer)
-    return [_queries_of(item, tokenizer, opening) for item in items]
+    """Tokenise each prompt with each continuation, split where lm-evaluation-harness splits."""
 
+    def encode(texts: list[str]) -> list[list[int]]:
+        return list(tokenizer(texts, add_special_tokens=False, verbose=False)["input_ids"])
 
-def _queries_of(item: Item, tokenizer: Any, opening: list[int]) -> list[Query]:
-    """Tokenise a prompt with each continuation, split where lm-evaluation-harness splits them."""
-
-    def encode(text: str) -> list[int]:
-        return list(tokenizer(text, add_special_tokens=False, verbose=False)["input_ids"])
-
-    # A space belongs to the word after it, so trailing white space moves to the continuation.
-    prompt = item["prompt"].rstrip()
-    context = encode(prompt)
-    queries = []
-    for continuation in item["continuations"]:
-        text = item["prompt"] + continuation
-        whole = encode(text)
-        if whole[: len(context)] != context or whole == context:
-            whole = context + encode(text[len(prompt) :])  # a token straddles the boundary
-        queries.append(Query(opening + whole, len(opening) + len(context)))
+    opening, queries = opening_tokens(tokenizer), []
+    for item in items:
+        # A space belongs to the word after it, so trailing white space moves to the continuation.
+        prompt = item["prompt"].rstrip()
+        texts = [item["prompt"] + continuation for continuation in item["continuations"]]
+        context, *wholes = encode([prompt, *texts])
+        for number, whole in enumerate(wholes):
+            if whole[: len(context)] != context or whole == context:  # a token straddles the two
+                wholes[number] = context + encode([texts[number][len(prompt) :]])[0]
+        queries.append([Query(opening + whole, len(opening + context)) for whole in wholes])
     return queries
 
 
-def _check_fit(job: Job, model: Any, queries: list[list[Query]]) -> None:
-    models.check_vocabulary(model, max(max(q.tokens) for each in queries for q in each))
+def _longest(job: Job, engine: Engine, queries: list[list[Query]]) -> int:
+    """Return the most tokens that a question takes, and refuse one that the model cannot."""
+    models.check_vocabulary(engine, max(max(q.tokens) for each in queries for q in each))
     generated = job.settings.max_new_tokens if job.settings.scoring == "generate" else 0
-    context = models.context_length(model)
-    for number, each in enumerate(queries, 1):
-        needed = max(len(query.tokens) for query in each) - 1 + generated
-        if context and needed > context:
+    needed = [max(len(query.tokens) for query in each) - 1 + generated for each in queries]
+    context = models.context_length(engine)
+    for number, tokens in enumerate(needed, 1):
+        if context and tokens > context:
             raise Failed(
-                f"Question {number} takes {needed} tokens, but the model's context is {context}. "
+                f"Question {number} takes {tokens} tokens, but the model's context is {context}. "
                 "Lower `shots` or `max_new_tokens`."
             )
+    return max(needed) + 2  # a prompt that ends in a space may take a token more alone
 
 
-def _by_likelihood(job: Job, model: Any, tokenizer: Any, items: list[Item]) -> list[Item]:
+def _by_likelihood(job: Job, engine: Engine, tokenizer: Any, items: list[Item]) -> list[Item]:
     with job.stopwatch.phase(WORK):
-        logprobs = _choice_logprobs(job, model, tokenizer, items)
+        logprobs = _choice_logprobs(job, engine, tokenizer, items)
         return [{"predicted": int(np.argmax(each)), "logprobs": each} for each in logprobs]
 
 
-def _by_generating(job: Job, model: Any, tokenizer: Any, items: list[Item]) -> list[Item]:
-    from accelrepro.worker.generation import TextGenerator  # slow to import, and seldom needed
-
+def _by_generating(job: Job, engine: Engine, tokenizer: Any, items: list[Item]) -> list[Item]:
     settings, prompts = job.settings, [item["prompt"] for item in items]
     with job.stopwatch.phase("warm_up"):
-        generator = TextGenerator(model, tokenizer, settings.api)
-        generator.complete_text(
-            job.for_warm_up(prompts), settings.batch_size, min(2, settings.max_new_tokens)
-        )
+        complete = _completer(job, engine, tokenizer)
+        complete(job.for_warm_up(prompts), min(2, settings.max_new_tokens))
     with job.stopwatch.phase(WORK):
-        completions = generator.complete_text(
-            prompts,
-            settings.batch_size,
-            settings.max_new_tokens,
-            partial(job.progress, "questions"),
-        )
+        completions = complete(prompts, settings.max_new_tokens)
         texts = tokenizer.batch_decode(completions, skip_special_tokens=True)
         extract = EXTRACTORS[settings.extractor]
         found = [extract(text, item["choices"]) for text, item in zip(texts, items, strict=True)]
     # Equal answers prove little, so the quality verdict needs these as well.
     with job.stopwatch.phase("quality"):
-        logprobs = _choice_logprobs(job, model, tokenizer, items)
+        logprobs = _choice_logprobs(job, engine, tokenizer, items)
 
     generations = ({"prompt": p, "text": t} for p, t in zip(prompts, texts, strict=True))
     write_json_lines(job.output / "generations.jsonl", generations)
@@ -127,10 +119,33 @@ def _by_generating(job: Job, model: Any, tokenizer: Any, items: list[Item]) -> l
     ]
 
 
-def _choice_logprobs(job: Job, model: Any, tokenizer: Any, items: list[Item]) -> list[list[float]]:
+def _completer(
+    job: Job, engine: Any, tokenizer: Any
+) -> Callable[[list[str], int], Sequence[list[int]]]:
+    """Return a function that continues prompts greedily, by at most so many tokens."""
+    size, progress = job.settings.batch_size, partial(job.progress, "questions")
+    if job.settings.api == "pipeline":
+        pipeline = Pipeline(engine.model, tokenizer)
+        return lambda prompts, count: pipeline.complete_text(prompts, size, count, progress)
+    ends = end_tokens(engine.generation_config, tokenizer)
+
+    def complete(prompts: list[str], count: int) -> list[list[int]]:
+        rows, completions = tokenizer(prompts)["input_ids"], []
+        for first in range(0, len(rows), size):
+            call = engine.generate(rows[first : first + size], Decoding(count, ends))
+            completions += call.completions
+            progress(len(completions), len(rows))
+        return completions
+
+    return complete
+
+
+def _choice_logprobs(
+    job: Job, engine: Engine, tokenizer: Any, items: list[Item]
+) -> list[list[float]]:
     queries = [query for each in _queries(items, tokenizer) for query in each]
     scored = token_logprobs(
-        model, queries, job.settings.batch_size, partial(job.progress, "sequences scored")
+        engine, queries, job.settings.batch_size, partial(job.progress, "sequences scored")
     )
     sums = (float(each.sum()) for each in scored)
     return [list(itertools.islice(sums, len(item["continuations"]))) for item in items]

@@ -9,7 +9,7 @@ from accelrepro.data.turns import Turn
 from accelrepro.files import read_json_lines, write_json_lines
 from accelrepro.worker import models
 from accelrepro.worker.adapters import add_lora, apply_adapters
-from accelrepro.worker.generation import Generator
+from accelrepro.worker.generation import Generator, end_tokens
 from accelrepro.worker.job import Job, Result
 from accelrepro.worker.precision import arithmetic
 from accelrepro.worker.protocol import Failed
@@ -33,13 +33,14 @@ def run(job: Job) -> Result:
         if objective.longest > (context := models.context_length(model) or objective.longest):
             raise Failed(f"The model's context is {context} tokens. Lower `max_length` to that.")
 
-    samples = _sample_prompts(job, objective) if job.rank == 0 else []
+    keeps_output = job.rank == 0 and not job.is_trial
+    samples = _sample_prompts(job, objective) if keeps_output else []
     before = _answer(job, model, tokenizer, samples)
     result = train_next_token(job, objective)
     after = _answer(job, objective.model, tokenizer, samples)
     result.metrics["trained_parameters"] = objective.trained_parameters()
     result.samples["answers"] = len(samples)
-    if job.rank == 0:
+    if keeps_output:
         with job.stopwatch.phase("saving"):
             answers = zip(samples, before, after, strict=True)
             lines = (
@@ -65,7 +66,8 @@ def _answer(job: Job, model: Any, tokenizer: Any, samples: list[list[Turn]]) -> 
     settings = job.settings
     chat_format = ChatFormat(tokenizer, settings.template, settings.system_prompt)
     with job.stopwatch.phase("quality"), arithmetic(job, model.dtype), models.runnable(model):
-        generator = Generator(model.eval(), tokenizer, chat_format.end_of_turn())
+        ends = end_tokens(model.generation_config, tokenizer, chat_format.end_of_turn())
+        generator = Generator(model.eval(), ends)
         prompts = [chat_format.prompt_tokens(turns) for turns in samples]
         completions = generator.complete(prompts, settings.batch_size, settings.sample_tokens)
     return [tokenizer.decode(tokens, skip_special_tokens=True) for tokens in completions]

@@ -1,23 +1,23 @@
 """`generate`: text generation, timed token by token within each call."""
 
 import math
-import time
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import torch
 import transformers
 
 from accelrepro.data.templates import ChatFormat, opening_tokens
 from accelrepro.data.turns import Turn
 from accelrepro.files import read_json_lines, write_json_lines
 from accelrepro.worker import decode_quality, models
-from accelrepro.worker.generation import Generator
+from accelrepro.worker.engines import engine_class
+from accelrepro.worker.engines.base import Call, Decoding, Engine, Sampling
+from accelrepro.worker.fast.compiling import never_again
+from accelrepro.worker.generation import end_tokens
 from accelrepro.worker.job import Job, Result
-from accelrepro.worker.likelihood import perplexity_of
-from accelrepro.worker.precision import arithmetic
+from accelrepro.worker.likelihood import Tokens, perplexity_of
 from accelrepro.worker.protocol import Failed
 from accelrepro.worker.stopwatch import WORK
 from accelrepro.worker.utilisation import decoding_metrics
@@ -34,57 +34,43 @@ _CHOOSE_THE_TEXT = (
 )
 
 
-@dataclass
-class Call:
-    token_times_s: list[float]  # when each step's tokens were chosen, from the call's start
-    completions: list[list[int]]
-
-
-class _TokenClock(transformers.StoppingCriteria):
-    """transformers asks whether to stop after each step, which is the moment to read the clock."""
-
-    def __init__(self, job: Job) -> None:
-        self._synchronize = job.accelerator.synchronize
-        self._started = time.perf_counter()
-        self.times_s: list[float] = []
-
-    def __call__(self, input_ids: torch.Tensor, scores: Any, **_: Any) -> torch.Tensor:
-        self._synchronize()
-        self.times_s.append(time.perf_counter() - self._started)
-        return torch.zeros(len(input_ids), dtype=torch.bool, device=input_ids.device)
-
-
 def run(job: Job) -> Result:
     settings, stopwatch = job.settings, job.stopwatch
     with stopwatch.phase("loading"):
-        model = models.load_model(job, default_weights=settings.precision)
+        engine = engine_class(settings.engine)(job)
         tokenizer = models.load_tokenizer(job) if models.has_tokenizer(job) else None
         chat_format = tokenizer and ChatFormat(tokenizer, settings.template, settings.system_prompt)
-        texts, prompts = _prompts(job, model, chat_format)
-        generator = Generator(model, tokenizer, chat_format.end_of_turn() if chat_format else None)
+        texts, prompts = _prompts(job, engine, chat_format)
+        end_of_turn = chat_format.end_of_turn() if chat_format else None
+        decoding = _decoding(job, end_tokens(engine.generation_config, tokenizer, end_of_turn))
     batches = [
         prompts[i : i + settings.batch_size] for i in range(0, len(prompts), settings.batch_size)
     ]
 
-    with arithmetic(job, model.dtype):
-        with stopwatch.phase("warm_up"), models.observing(job, model):
-            _timed_call(job, generator, batches[0], min(3, settings.max_new_tokens))
+    with engine.running():
+        with stopwatch.phase("warm_up"):
+            longest = max(map(len, prompts)) + decoding.max_new_tokens
+            engine.reserve(set(map(len, batches)), max(longest, decode_quality.LONGEST))
+        with stopwatch.phase("warm_up"), engine.observing():
+            briefly = replace(decoding, max_new_tokens=min(3, decoding.max_new_tokens))
+            engine.generate(batches[0], briefly)
         transformers.set_seed(settings.seed)
         calls = []
-        with stopwatch.phase(WORK):
+        with never_again(settings), stopwatch.phase(WORK):
             for batch in batches:
-                calls.append(_timed_call(job, generator, batch, settings.max_new_tokens))
+                calls.append(engine.generate(batch, decoding))
                 job.progress("batches", len(calls), len(batches))
-        memory = job.accelerator.memory_now_mib()
+        memory = engine.memory_now_mib()
         with stopwatch.phase("quality"):
-            opening, fixed = [], _random_tokens(model, 1, 600)[0]
+            opening, fixed = [], _random_tokens(engine, 1, 600)[0]
             if tokenizer:
                 opening = opening_tokens(tokenizer)
                 fixed = tokenizer(decode_quality.TEXT, add_special_tokens=False)["input_ids"]
             losses = decode_quality.decode_losses(
-                generator, opening, fixed, settings.quality_tokens, len(batches[0])
+                engine, opening, fixed, settings.quality_tokens, len(batches[0])
             )
 
+    token_times_s = [call.token_times_s for call in calls]
     completions = [tokens for call in calls for tokens in call.completions]
     lines = (
         {
@@ -104,15 +90,15 @@ def run(job: Job) -> Result:
             "tokens_per_s_with_prompt": (prompt_tokens + new_tokens) / stopwatch.seconds[WORK],
             "perplexity": perplexity_of(losses),
             **memory,
-            **decoding_metrics(job, model, [call.token_times_s for call in calls]),
+            **decoding_metrics(job, engine.bytes_read_per_step(), token_times_s),
         },
         work={"prompt_tokens": prompt_tokens, "generated_tokens": new_tokens},
         samples={
-            "token_times_s": [call.token_times_s for call in calls],
+            "token_times_s": token_times_s,
             "loss_sums": losses,
             "target_counts": [1] * len(losses),
             "text_chosen_by": {name: getattr(settings, name) for name in _CHOOSE_THE_TEXT},
-            "uniform_loss": math.log(model.config.vocab_size),
+            "uniform_loss": math.log(engine.config.vocab_size),
         },
     )
 
@@ -140,22 +126,22 @@ def latencies(calls: Sequence[Call]) -> dict[str, float | None]:
 
 
 def _prompts(
-    job: Job, model: Any, chat_format: ChatFormat | None
-) -> tuple[Sequence[str | None], list[list[int]]]:
+    job: Job, engine: Engine, chat_format: ChatFormat | None
+) -> tuple[Sequence[str | None], list[Tokens]]:
     settings = job.settings
     texts: Sequence[str | None]
     if settings.prompt_length:
-        count = settings.prompt_count
-        texts, prompts = [None] * count, _random_tokens(model, count, settings.prompt_length)
+        count = len(job.part_of(range(settings.prompt_count)))
+        texts, prompts = [None] * count, _random_tokens(engine, count, settings.prompt_length)
     elif chat_format is None:
         raise Failed("The model has no tokenizer to read prompts with. Use `prompt_length`.")
     else:
-        turns = [Turn(**line) for line in read_json_lines(job.data / "prompts.jsonl")]
+        turns = [Turn(**line) for line in job.part_of(read_json_lines(job.data / "prompts.jsonl"))]
         texts = [turn.whole for turn in turns]
         prompts = [chat_format.prompt_tokens([turn]) for turn in turns]
-        models.check_vocabulary(model, max(map(max, prompts)))
+        models.check_vocabulary(engine, max(map(max, prompts)))
     needed = max(map(len, prompts)) + settings.max_new_tokens
-    if needed > (context := models.context_length(model) or needed):
+    if needed > (context := models.context_length(engine) or needed):
         raise Failed(
             f"The longest prompt and `max_new_tokens` come to {needed} tokens, but the model's "
             f"context is {context}."
@@ -163,22 +149,18 @@ def _prompts(
     return texts, prompts
 
 
-def _random_tokens(model: Any, rows: int, length: int) -> list[list[int]]:
-    tokens = np.random.RandomState(0).randint(model.config.vocab_size, size=(rows, length))
+def _random_tokens(engine: Engine, rows: int, length: int) -> list[Tokens]:
+    tokens = np.random.RandomState(0).randint(engine.config.vocab_size, size=(rows, length))
     return [row.tolist() for row in tokens]
 
 
-def _timed_call(job: Job, generator: Generator, prompts: list[list[int]], new_tokens: int) -> Call:
+def _decoding(job: Job, ends: frozenset[int]) -> Decoding:
     settings = job.settings
-    options: dict[str, Any] = {"no_repeat_ngram_size": settings.no_repeat_ngram_size}
-    if settings.decoding == "sample":
-        shape = {name: getattr(settings, name) for name in ("temperature", "top_k", "top_p")}
-        options |= {"do_sample": True, **shape}
-    if settings.decoding == "beam":
-        options |= {"num_beams": settings.num_beams, "early_stopping": True}
-    if settings.fixed_length:
-        options["eos_token_id"] = None
-    clock = _TokenClock(job)
-    criteria = transformers.StoppingCriteriaList([clock])
-    completions = generator.call(prompts, new_tokens, stopping_criteria=criteria, **options)
-    return Call(clock.times_s, completions)
+    sampling = Sampling(settings.temperature, settings.top_k, settings.top_p)
+    return Decoding(
+        settings.max_new_tokens,
+        ends=frozenset() if settings.fixed_length else ends,
+        sampling=sampling if settings.decoding == "sample" else None,
+        beams=settings.num_beams if settings.decoding == "beam" else 1,
+        no_repeat_ngram_size=settings.no_repeat_ngram_size,
+    )

@@ -7,9 +7,9 @@ from functools import partial
 import numpy as np
 
 from accelrepro.worker import models
+from accelrepro.worker.engines import engine_class
 from accelrepro.worker.job import Job, Result
 from accelrepro.worker.likelihood import Query, perplexity_of, token_logprobs
-from accelrepro.worker.precision import arithmetic
 from accelrepro.worker.protocol import Failed
 from accelrepro.worker.stopwatch import WORK
 
@@ -20,25 +20,26 @@ _BLOCK_TOKENS = 64
 def run(job: Job) -> Result:
     settings, stopwatch = job.settings, job.stopwatch
     with stopwatch.phase("loading"):
-        model = models.load_model(job, default_weights=settings.precision)
+        engine = engine_class(settings.engine)(job)
         text = (job.data / "text.txt").read_bytes().decode()
         tokens = models.load_tokenizer(job)(text, verbose=False)["input_ids"]
-    window = models.length_within_context(model, settings.window, "window")
+    window = models.length_within_context(engine, settings.window, "window")
     stride = settings.stride or window
     if stride > window:
         raise Failed(f"`stride` is {stride}, and would skip text between windows of {window}.")
     if len(tokens) < 2:
         raise Failed("The text is shorter than two tokens, so there is nothing to predict.")
-    models.check_vocabulary(model, max(tokens))
+    models.check_vocabulary(engine, max(tokens))
     job.observed.update(window=window, stride=stride)
-    queries = list(windows(tokens, window, stride))
+    queries = list(job.part_of(list(windows(tokens, window, stride))))
 
-    with arithmetic(job, model.dtype):
-        with stopwatch.phase("warm_up"), models.observing(job, model):
-            token_logprobs(model, job.for_warm_up(queries), settings.batch_size)
+    with engine.running():
+        with stopwatch.phase("warm_up"), engine.observing():
+            engine.reserve([min(settings.batch_size, len(queries))], window)
+            token_logprobs(engine, job.for_warm_up(queries), settings.batch_size)
         with stopwatch.phase(WORK):
             scored = token_logprobs(
-                model, queries, settings.batch_size, partial(job.progress, "windows")
+                engine, queries, settings.batch_size, partial(job.progress, "windows")
             )
 
     losses = -np.concatenate(scored)
@@ -53,7 +54,7 @@ def run(job: Job) -> Result:
         samples={
             "loss_sums": [float(block.sum()) for block in blocks],
             "target_counts": [len(block) for block in blocks],
-            "uniform_loss": math.log(model.config.vocab_size),
+            "uniform_loss": math.log(engine.config.vocab_size),
         },
     )
 

@@ -12,7 +12,7 @@ def run(job: Job) -> Result:
         max_length = models.length_within_context(model, job.settings.max_length, "max_length")
         objective = NextToken(job, model, tokenizer, max_length)
     result = train_next_token(job, objective)
-    if job.rank == 0:
+    if job.rank == 0 and not job.is_trial:
         with job.stopwatch.phase("saving"):
             save_trained(job, objective.model, tokenizer, result.work["updates"])
     return result

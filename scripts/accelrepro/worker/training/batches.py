@@ -1,4 +1,4 @@
-"""Rows laid out for a forward pass: padded, or packed end to end."""
+"""Rows laid out for a forward pass: padded, packed end to end, or as a tree of prefixes."""
 
 import math
 from collections.abc import Sequence
@@ -8,6 +8,7 @@ import numpy as np
 import torch
 
 from accelrepro.data.indexed import IGNORED
+from accelrepro.worker.fast.prefix_tree import Tree, stretch_for
 from accelrepro.worker.protocol import Unsupported
 from accelrepro.worker.training.rows import Row
 
@@ -15,6 +16,7 @@ Batch = dict[str, torch.Tensor]
 
 # Attention costs the square of a line's length, masked or not, so lines are kept short.
 _LINE_TOKENS = 256
+_BITS_OF_A_SHAPE = 4  # so fixed shapes waste at most an eighth, and there are eight an octave
 
 
 def pad(rows: Sequence[Row]) -> Batch:
@@ -58,6 +60,24 @@ def pack(rows: Sequence[Row], attention: str = "sdpa", line_tokens: int = _LINE_
             at = end
         position_ids[number, at:] = range(shape[1] - at)
     return _tensors(input_ids=input_ids, position_ids=position_ids, labels=labels)
+
+
+def as_tree(rows: Sequence[Row], longest: int | None = None) -> Batch:
+    """Given the longest row of all, the shapes are few, and follow from the number of `targets`."""
+    tree = Tree.of([row.tokens[:-1] for row in rows])  # a row's last token predicts nothing
+    places = np.concatenate(
+        [path[row.is_target] for path, row in zip(tree.paths, rows, strict=True)]
+    )
+    targets = np.concatenate([row.labels[1:][row.is_target] for row in rows])
+    if longest is None:
+        return tree.inputs() | _tensors(places=places, targets=targets)
+    stretches = math.ceil(max(len(tree.tokens), len(targets)) / stretch_for(longest))
+    step = 2 ** max(stretches.bit_length() - _BITS_OF_A_SHAPE, 0)
+    length = math.ceil(stretches / step) * step * stretch_for(longest)
+    padding = (0, length - len(targets))
+    return tree.inputs_of_fixed_shape(length, longest) | _tensors(
+        places=np.pad(places, padding), targets=np.pad(targets, padding, constant_values=IGNORED)
+    )
 
 
 def widen(batch: Batch, width: int) -> Batch:

@@ -10,10 +10,21 @@ import torch
 from accelrepro.data.indexed import IGNORED, Documents
 from accelrepro.partition import check_split
 from accelrepro.worker import models
+from accelrepro.worker.fast.layers import fuse_layers
+from accelrepro.worker.fast.loss import summed_cross_entropy
+from accelrepro.worker.fast.prefix_tree import attend_over_trees
 from accelrepro.worker.job import Job, Result
-from accelrepro.worker.likelihood import Query, logits_only_at, token_logprobs
+from accelrepro.worker.likelihood import PaddedScorer, Query, logits_only_at, token_logprobs
 from accelrepro.worker.precision import arithmetic
-from accelrepro.worker.training.batches import check_packing, pack, pad, widen, within_documents
+from accelrepro.worker.training.batches import (
+    Batch,
+    as_tree,
+    check_packing,
+    pack,
+    pad,
+    widen,
+    within_documents,
+)
 from accelrepro.worker.training.monitor import Monitor
 from accelrepro.worker.training.objective import Objective, Scored
 from accelrepro.worker.training.rows import Corpus
@@ -59,24 +70,40 @@ class NextToken(Objective):
         return sum(len(row.tokens) for row in rows), sum(int(row.is_target.sum()) for row in rows)
 
     def summed_loss(self, forward: Any, items: Sequence[int]) -> torch.Tensor:
-        settings = self._job.settings
-        rows = self.rows.take(items)
+        batch = self.as_tree(items) if self._job.settings.share_prefixes else self._in_lines(items)
+        return self.loss_of(
+            forward, {name: each.to(self._job.device) for name, each in batch.items()}
+        )
+
+    def as_tree(self, items: Sequence[int], of_fixed_shape: bool = False) -> Batch:
+        return as_tree(self.rows.take(items), self.longest if of_fixed_shape else None)
+
+    def loss_of(self, forward: Any, batch: Batch) -> torch.Tensor:
+        """The batch has the model's inputs, `targets`, and maybe the `places` that predict them."""
+        inputs = dict(batch)
+        targets, places = inputs.pop("targets"), inputs.pop("places", None)
+        head = nullcontext() if places is None else logits_only_at(self.model, places)
+        with head, self.arithmetic():
+            logits = forward(**inputs, use_cache=False).logits.flatten(0, 1)
+        targets = targets.to(logits.device)
+        if self._job.settings.fused_loss:
+            return summed_cross_entropy(logits, targets)
+        return torch.nn.functional.cross_entropy(logits.float(), targets, reduction="sum")
+
+    def _in_lines(self, items: Sequence[int]) -> Batch:
+        settings, rows = self._job.settings, self.rows.take(items)
         batch = pack(rows, settings.attention) if settings.packing else pad(rows)
         if settings.tensor_parallel > 1 and not getattr(settings, "concatenate", False):
             width = -(-batch["labels"].shape[1] // _TENSOR_PARALLEL_WIDTH) * _TENSOR_PARALLEL_WIDTH
             batch = widen(batch, width if settings.packing else min(width, self.longest))
         labels = batch.pop("labels")
-        targets = torch.nn.functional.pad(labels[:, 1:], (0, 1), value=IGNORED).flatten()
-        head: AbstractContextManager[None] = nullcontext()
+        batch["targets"] = torch.nn.functional.pad(labels[:, 1:], (0, 1), value=IGNORED).flatten()
         if settings.skip_unused_logits:
-            positions = (targets != IGNORED).nonzero().squeeze(1)
-            head, targets = logits_only_at(self.model, positions), targets[positions]
-        inputs = {name: tensor.to(self._job.device) for name, tensor in batch.items()}
+            batch["places"] = (batch["targets"] != IGNORED).nonzero().squeeze(1)
+            batch["targets"] = batch["targets"][batch["places"]]
         if getattr(settings, "reset_attention_mask", False):
-            inputs["attention_mask"] = within_documents(rows, self._job.device, settings.attention)
-        with head, self.arithmetic():
-            logits = forward(**inputs, use_cache=False).logits.flatten(0, 1).float()
-        return torch.nn.functional.cross_entropy(logits, targets.to(logits.device), reduction="sum")
+            batch["attention_mask"] = within_documents(rows, self._job.device, settings.attention)
+        return batch
 
     def held_out_order(self, items: Sequence[int]) -> Sequence[int]:
         lengths = [*self.held_out.lengths, *self.corpus.test.lengths]
@@ -88,7 +115,9 @@ class NextToken(Objective):
         skipped = [int(row.is_target.argmax()) for row in rows]  # a prompt needs no logits
         queries = [Query(row.tokens.tolist(), 1 + n) for row, n in zip(rows, skipped, strict=True)]
         with self.arithmetic():
-            scored = token_logprobs(self.model, queries, self._job.settings.batch_size)
+            scored = token_logprobs(
+                PaddedScorer(self.model), queries, self._job.settings.batch_size
+            )
         return [
             Scored(-float(logprobs[row.is_target[n:]].sum()), int(row.is_target.sum()))
             for row, n, logprobs in zip(rows, skipped, scored, strict=True)
@@ -110,8 +139,12 @@ def train_next_token(job: Job, objective: NextToken) -> Result:
     with job.stopwatch.phase("loading"):
         loop = importlib.import_module(_LOOPS[job.settings.loop])
     model = objective.model.eval()
-    if job.settings.packing:
-        with job.stopwatch.phase("warm_up"), objective.arithmetic(), models.runnable(model):
+    if job.settings.fused_layers:
+        fuse_layers(model)
+    with job.stopwatch.phase("warm_up"), objective.arithmetic(), models.runnable(model):
+        if job.settings.share_prefixes:
+            attend_over_trees(model)
+        elif job.settings.packing:
             check_packing(model, model.config._attn_implementation)
     if job.settings.activation_checkpointing:
         model.gradient_checkpointing_enable({"use_reentrant": False})

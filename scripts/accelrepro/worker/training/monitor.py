@@ -35,6 +35,8 @@ class Monitor:
             self._flops_per_unit = utilisation.training_flops_per_unit(objective)
         self.ranks = Ranks(job)
         self.recipe = Recipe(job.settings, objective.training_size)
+        if job.is_trial:
+            job.observed["items_available"] = objective.training_size
         self.checkpoints = Checkpoints(job.checkpoints)
         self.history: list[dict[str, Any]] = []  # an entry an update, after one for the start
         self.epoch_ends_s: list[float] = []
@@ -173,7 +175,7 @@ class Monitor:
     def _evaluate(self) -> None:
         with self._job.stopwatch.phase("quality"):
             self._read_losses()
-        self.scores = self._scores(range(self._objective.held_out_size))
+        self.scores = self._scores(self._job.part_of(range(self._objective.held_out_size)))
         self.history[-1]["eval_loss"] = self._mean_loss(self.scores)
 
     def _scores(self, items: Sequence[int]) -> list[Scored]:

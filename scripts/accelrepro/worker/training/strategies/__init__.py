@@ -9,7 +9,13 @@ if TYPE_CHECKING:
     from accelrepro.worker.training.strategies.base import Strategy
 
 # Imported only when used: DeepSpeed alone takes seconds.
-_STRATEGIES = {"replicated": "Replicated", "zero": "Zero", "mesh": "Mesh", "pipeline": "Pipeline"}
+_STRATEGIES = {
+    "replicated": "Replicated",
+    "graphed": "Graphed",
+    "zero": "Zero",
+    "mesh": "Mesh",
+    "pipeline": "Pipeline",
+}
 
 
 def strategy_for(job: Job) -> "type[Strategy]":
@@ -21,10 +27,12 @@ def strategy_for(job: Job) -> "type[Strategy]":
 
 def divides_the_model(settings: Any) -> bool:
     """Say whether the model may be too large for one device, so that the engine must place it."""
-    return _name(settings) != "replicated"
+    return _name(settings) not in ("replicated", "graphed")
 
 
 def _name(settings: Any) -> str:
+    if getattr(settings, "graphs", False):
+        return "graphed"
     if settings.strategy.startswith("zero"):
         return "zero"
     if getattr(settings, "pipeline_parallel", 1) > 1:

@@ -38,11 +38,14 @@ class Stepping(Strategy):
             for group in self.optimizer.param_groups:
                 group["lr"] = learning_rate
             self.optimizer.step()
-        self.optimizer.zero_grad()
+        self._clear_gradients()
         return loss
 
     def _warm_up(self, idle: Pass) -> None:
         self._accumulate([idle])
+        self._clear_gradients()
+
+    def _clear_gradients(self) -> None:
         self.optimizer.zero_grad()
 
     def _accumulate(self, passes: list[Pass]) -> torch.Tensor:

@@ -1,0 +1,159 @@
+"""`onnxruntime`: a graph from ONNX Runtime GenAI's builder, on a cache that it fills in place."""
+
+import itertools
+import os
+from collections import Counter
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from accelrepro.files import read_json
+from accelrepro.worker.engines.base import OutsideEngine, require
+from accelrepro.worker.engines.stepwise import Stepwise
+from accelrepro.worker.job import Job
+from accelrepro.worker.likelihood import Place, Tokens, padded_on_the_right
+from accelrepro.worker.precision import PRECISIONS, confirm
+from accelrepro.worker.protocol import Unsupported
+
+_TYPES = {1: torch.float32, 10: torch.float16, 16: torch.bfloat16}  # by ONNX's numbers
+_PAST, _PRESENT, _PLACES = "past_key_values.", "present.", "logits_at"
+_FED = {"input_ids", "attention_mask", "position_ids", _PLACES}
+
+
+def library(job: Job, module: str) -> Any:
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # read on import; it would report to its makers
+    if not (provider := job.accelerator.onnx_provider):
+        raise Unsupported(f"The kit has no ONNX Runtime for {job.accelerator.title}.")
+    return require(module, f"pip install {provider.package} onnx onnx-ir")
+
+
+class OnnxRuntime(OutsideEngine, Stepwise):
+    @classmethod
+    def check(cls, job: Job) -> None:
+        runtime, provider = library(job, "onnxruntime"), job.accelerator.onnx_provider
+        assert provider
+        if provider.name not in runtime.get_available_providers():
+            raise Unsupported(
+                f"This onnxruntime has no {provider.name}. Uninstall it and onnxruntime-genai, "
+                f"and run `pip install {provider.package}`."
+            )
+
+    def __init__(self, job: Job) -> None:
+        super().__init__(job)
+        ir = library(job, "onnx_ir")
+        model = ir.load(self.folder / "model.onnx")
+        _gather_before_the_head(ir, model.graph)
+        self._graph, self._inputs = model.graph, {each.name: each for each in model.graph.inputs}
+        self._pasts = [name for name in self._inputs if name.startswith(_PAST)]
+        if strange := self._inputs.keys() - {*_FED, *self._pasts}:
+            raise Unsupported(f"The kit cannot feed this model's input {min(strange)}.")
+        self._session = self._open(ir.to_proto(model).SerializeToString())
+        self._decoder = read_json(self.folder / "genai_config.json")["model"]["decoder"]
+        self._length, self._cache = 0, torch.empty(0, 0)
+
+    def _open(self, graph: bytes) -> Any:
+        runtime, provider = library(self.job, "onnxruntime"), self.job.accelerator.onnx_provider
+        assert provider
+        options = runtime.SessionOptions()
+        options.intra_op_num_threads = self.job.observed["threads"]
+        options.add_session_config_entry(
+            "session.model_external_initializers_file_folder_path", str(self.folder)
+        )
+        session = runtime.InferenceSession(graph, options, [(provider.name, provider.options)])
+        session.disable_fallback()
+        if session.get_providers()[0] != provider.name:
+            raise Unsupported(f"{provider.name} did not start. The run's log says why.")
+        return session
+
+    @contextmanager
+    def observing(self) -> Iterator[None]:
+        yield
+        bits = Counter(n.attributes["bits"].value for n in self._graph if "bits" in n.attributes)
+        confirm(
+            self.job,
+            engine="onnxruntime",
+            precision=PRECISIONS[self._cache.dtype],
+            quantization=f"int{bits.most_common(1)[0][0]}" if bits else "none",
+        )
+
+    def reserve(self, batch_sizes: Collection[int], length: int) -> None:
+        self._length, self._cache = length, torch.empty(0, 0)
+        self._bind_cache(max(batch_sizes))
+
+    def logits_at(self, rows: list[Tokens], places: list[Place]) -> tuple[torch.Tensor, Tokens]:
+        batch, flat = padded_on_the_right(rows, places)
+        wanted, lines = np.unique(flat, return_inverse=True)
+        self._bind_cache(len(rows))
+        self._lengths = np.array([len(row) for row in rows])
+        positions = np.broadcast_to(np.arange(batch.shape[1]), batch.shape)
+        return self._run(batch, positions, wanted), lines.tolist()
+
+    def prefill(self, prompts: list[Tokens]) -> torch.Tensor:
+        return self.logits_at(prompts, [(row, len(p) - 1) for row, p in enumerate(prompts)])[0]
+
+    def step(self, tokens: list[int]) -> torch.Tensor:
+        # Each row goes on from its own end, over its padding.
+        positions, self._lengths = self._lengths[:, None], self._lengths + 1
+        return self._run(np.array(tokens)[:, None], positions, np.arange(len(tokens)))
+
+    def bytes_read_per_step(self) -> int:
+        """What is only looked up, as the embedding is, does not count."""
+        read = (
+            weight
+            for weight in self._graph.initializers.values()
+            if any("MatMul" in node.op_type for node in weight.consumers())
+        )
+        return sum(weight.const_value.nbytes for weight in read)
+
+    def _bind_cache(self, rows: int) -> None:
+        if self._cache.shape[1] == rows:
+            return
+        kind = self._inputs[self._pasts[0]].dtype
+        shape = (self._decoder["num_key_value_heads"], self._length, self._decoder["head_size"])
+        self._cache = torch.empty(0, 0)  # so that there are never two
+        self._cache = torch.zeros(
+            len(self._pasts), rows, *shape, dtype=_TYPES[kind], device=self.job.device
+        )
+        self.job.accelerator.synchronize()
+        self._binding = self._session.io_binding()
+        for name, layer in zip(self._pasts, self._cache, strict=True):
+            self._binding.bind_input(name, *_address(layer, kind))
+            self._binding.bind_output(name.replace(_PAST, _PRESENT), *_address(layer, kind))
+
+    def _run(
+        self, tokens: NDArray[Any], positions: NDArray[Any], wanted: NDArray[Any]
+    ) -> torch.Tensor:
+        real = np.arange(self._lengths.max()) < self._lengths[:, None]
+        fed = {"input_ids": tokens, "attention_mask": real, "position_ids": positions}
+        arrays = {name: np.array(each, np.int64) for name, each in fed.items()} | {_PLACES: wanted}
+        for name in arrays.keys() & self._inputs.keys():
+            self._binding.bind_cpu_input(name, arrays[name])
+        kind = self._graph.outputs[0].dtype
+        logits = self._cache.new_empty(len(wanted), self.config.vocab_size, dtype=_TYPES[kind])
+        self._binding.bind_output("logits", *_address(logits, kind))
+        self._session.run_with_iobinding(self._binding)
+        return logits
+
+
+def _address(tensor: torch.Tensor, kind: int) -> tuple[Any, ...]:
+    device = tensor.device
+    return device.type, device.index or 0, int(kind), tuple(tensor.shape), tensor.data_ptr()
+
+
+def _gather_before_the_head(ir: Any, graph: Any) -> None:
+    """Give the graph an input that says where logits are wanted. The file stays as GenAI has it."""
+    head = next(node for node in graph if node.name.startswith("/lm_head/MatMul"))
+    places = ir.val(_PLACES, ir.DataType.INT64, ir.Shape(["places"]))
+    flat = ir.node("Flatten", [head.inputs[0]], {"axis": -1})
+    gathered = ir.node("Gather", [flat.outputs[0], places], {"axis": 0})
+    graph.inputs.append(places)
+    graph.insert_before(head, [flat, gathered])
+    head.replace_input_with(0, gathered.outputs[0])
+    for node in itertools.dropwhile(lambda node: node is not head, graph):
+        for output in node.outputs:
+            output.shape = None
+    graph.outputs[0].shape = ir.Shape(["places", "vocabulary"])

@@ -1,0 +1,119 @@
+"""`static_cache`: decoding in tensors that never move, so that a step can be compiled or replayed."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any
+
+import torch
+import transformers
+
+from accelrepro.worker.anatomy import cache_argument
+from accelrepro.worker.fast.compiling import compiled
+from accelrepro.worker.fast.transformer import FusedTransformer
+from accelrepro.worker.job import Job
+from accelrepro.worker.likelihood import Tokens
+from accelrepro.worker.protocol import Unsupported
+
+_ALIGNED = 16  # attention kernels on cards want their masks so
+
+
+class Decoder(ABC):
+    """For one batch size. Prompts are padded on the left, so all rows write to the same slot."""
+
+    def __init__(self, job: Job, batch_size: int, length: int) -> None:
+        self._job, self._length = job, -(-length // _ALIGNED) * _ALIGNED
+        self._slots = torch.arange(self._length, device=job.device)
+        self._slot = torch.zeros(1, dtype=torch.int64, device=job.device)  # the next to be written
+        self._tokens, self._padding = torch.zeros(2, batch_size, 1).to(self._slot)
+        self._step: Callable[[], torch.Tensor] = self._advance
+
+    def prefill(self, prompts: list[Tokens]) -> torch.Tensor:
+        width = max(map(len, prompts))
+        padded = torch.tensor([[*[0] * (width - len(row)), *row] for row in prompts])
+        self._padding.copy_(torch.tensor([[width - len(row)] for row in prompts]))
+        self._slot.fill_(width)
+        return self._prefill(padded.to(self._job.device), self._slots[:width])
+
+    def step(self, tokens: list[int]) -> torch.Tensor:
+        self._tokens.copy_(torch.tensor(tokens)[:, None])
+        return self._step()
+
+    def _get_ready(self) -> None:
+        """Compile and record now, as the clock is not yet running."""
+        settings, prompts = self._job.settings, [[0, 0]] * len(self._tokens)
+        if settings.compile or settings.graphs:
+            with self._job.stopwatch.phase("compiling"):
+                self.prefill(list(prompts))
+                self._advance()
+                if settings.graphs:
+                    self._step = self._job.accelerator.record(self._advance)
+
+    def _advance(self) -> torch.Tensor:
+        logits = self._decode(self._tokens, self._slot)
+        self._slot += 1
+        return logits
+
+    def _positions(self, slots: torch.Tensor) -> torch.Tensor:
+        return (slots - self._padding).clamp(min=0)
+
+    @abstractmethod
+    def _prefill(self, tokens: torch.Tensor, slots: torch.Tensor) -> torch.Tensor: ...
+
+    @abstractmethod
+    def _decode(self, tokens: torch.Tensor, slots: torch.Tensor) -> torch.Tensor: ...
+
+
+class WholeModelDecoder(Decoder):
+    """Any model that takes transformers' `StaticCache`."""
+
+    def __init__(self, job: Job, model: Any, batch_size: int, length: int) -> None:
+        super().__init__(job, batch_size, length)
+        self._cache = transformers.StaticCache(model.config, max_cache_len=self._length)
+        # Sliding and recurrent layers count their steps in Python, and lay out their own slots.
+        if any(type(layer) is not transformers.StaticLayer for layer in self._cache.layers):
+            raise Unsupported("`static_cache` needs a model with full attention in every layer.")
+        self._model = model
+        self._stepper = compiled(model) if job.settings.compile else model
+        self._get_ready()
+
+    def _prefill(self, tokens: torch.Tensor, slots: torch.Tensor) -> torch.Tensor:
+        self._cache.reset()
+        return self._logits(self._model, tokens, slots)
+
+    def _decode(self, tokens: torch.Tensor, slots: torch.Tensor) -> torch.Tensor:
+        return self._logits(self._stepper, tokens, slots)
+
+    def _logits(self, forward: Any, tokens: torch.Tensor, slots: torch.Tensor) -> torch.Tensor:
+        logits: torch.Tensor = forward(
+            input_ids=tokens,
+            position_ids=self._positions(slots),
+            attention_mask=self._slots >= self._padding,
+            use_cache=True,
+            logits_to_keep=1,
+            **{cache_argument(): self._cache},
+        ).logits
+        return logits[:, -1]
+
+
+class FusedDecoder(Decoder):
+    def __init__(self, job: Job, model: FusedTransformer, batch_size: int, length: int) -> None:
+        super().__init__(job, batch_size, length)
+        self._model, self._cache = model, model.new_cache(batch_size, self._length)
+        self._block = compiled(model.block) if job.settings.compile else model.block
+        self._get_ready()
+
+    def _prefill(self, tokens: torch.Tensor, slots: torch.Tensor) -> torch.Tensor:
+        return self._logits(self._model.block, tokens, slots, among=slots)
+
+    def _decode(self, tokens: torch.Tensor, slots: torch.Tensor) -> torch.Tensor:
+        return self._logits(self._block, tokens, slots, among=self._slots)
+
+    def _logits(
+        self, block: Any, tokens: torch.Tensor, slots: torch.Tensor, among: torch.Tensor
+    ) -> torch.Tensor:
+        # Padding sees itself, as a row of the mask that is all shut gives NaN in some kernels.
+        first_seen = torch.minimum(self._padding, slots)[..., None]
+        seen = (among >= first_seen) & (among <= slots[:, None])
+        return self._model.last_logits(
+            tokens, self._positions(slots), slots, seen, self._cache, block
+        )

@@ -1,0 +1,1 @@
+"""Writes a language model in an engine's own format."""

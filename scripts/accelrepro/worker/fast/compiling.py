@@ -1,0 +1,29 @@
+"""`compile`: torch.compile, where a machine that cannot is `unsupported`."""
+
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from typing import Any
+
+import torch
+
+from accelrepro.worker.accelerators.software import in_one_line
+from accelrepro.worker.protocol import Unsupported
+
+
+def never_again(settings: Any) -> AbstractContextManager[Any]:
+    """Return a context in which compiling, which would be on the clock, is an error."""
+    return torch.compiler.set_stance("fail_on_recompile") if settings.compile else nullcontext()
+
+
+def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
+    """The first call compiles, for its very shapes."""
+    return refusing_what_does_not_compile()(torch.compile(function, dynamic=False))
+
+
+@contextmanager
+def refusing_what_does_not_compile() -> Iterator[None]:
+    try:
+        yield
+    except torch._dynamo.exc.BackendCompilerFailed as error:
+        cause = in_one_line(error.inner_exception)
+        raise Unsupported(f"torch.compile does not work here: {cause}") from error

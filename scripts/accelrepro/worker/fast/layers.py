@@ -1,0 +1,82 @@
+"""`fused_layers`: layers that transformers and PEFT spell out step by step, in fewer passes."""
+
+from functools import partial
+from typing import Any
+
+import torch
+from torch.nn import functional
+
+from accelrepro.worker.protocol import Unsupported
+
+Tensor = torch.Tensor
+
+# By name: others, such as Gemma's, look alike and compute something else.
+_RMS_NORMS = ("LlamaRMSNorm", "MistralRMSNorm", "Qwen2RMSNorm", "Qwen3RMSNorm")
+
+
+def fuse_layers(model: Any) -> None:
+    """Replace the forward pass of each layer that has a fused one. The weights stay as they are."""
+    fused = [(module, each) for module in model.modules() if (each := _fused_forward(module))]
+    if not fused:
+        raise Unsupported(f"`fused_layers` finds nothing to fuse in {type(model).__name__}.")
+    for module, forward in fused:
+        module.forward = forward
+
+
+def _fused_forward(module: Any) -> Any:
+    name = type(module).__name__
+    if name == "NewGELUActivation":
+        return partial(functional.gelu, approximate="tanh")
+    if name in _RMS_NORMS:
+        return partial(_rms_norm, module)
+    if type(getattr(module, "base_layer", None)) is torch.nn.Linear and _is_plain_lora(module):
+        return partial(_lora, module)
+    return None
+
+
+def _rms_norm(module: Any, inputs: Tensor) -> Tensor:
+    weight, epsilon = module.weight, module.variance_epsilon
+    if inputs.device.type != "cpu":  # only there is torch's own a single kernel
+        return functional.rms_norm(inputs, weight.shape, weight.to(inputs.dtype), epsilon)
+    output: Tensor = _RmsNorm.apply(inputs, weight, epsilon)
+    return output
+
+
+class _RmsNorm(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, inputs: Tensor, weight: Tensor, epsilon: float) -> Tensor:
+        length = torch.linalg.vector_norm(inputs, dim=-1, keepdim=True, dtype=torch.float32)
+        scale = length.square_().div_(len(weight)).add_(epsilon).rsqrt_()
+        normalised = (inputs * scale).to(inputs.dtype)
+        context.save_for_backward(normalised, weight, scale)
+        return normalised * weight
+
+    @staticmethod
+    def backward(context: Any, upstream: Tensor) -> tuple[Tensor, Tensor | None, None]:
+        normalised, weight, scale = context.saved_tensors
+        of_weight = None
+        if context.needs_input_grad[1]:
+            of_weight = (upstream * normalised).flatten(0, -2).sum(0)
+        weighted = (upstream * weight).float()
+        along = (weighted * normalised).mean(-1, keepdim=True)
+        return weighted.addcmul_(normalised, along, value=-1).mul_(scale), of_weight, None
+
+
+def _is_plain_lora(module: Any) -> bool:
+    return (
+        len(getattr(module, "lora_A", ())) == 1
+        and not module.lora_variant
+        and not any(each.requires_grad for each in module.base_layer.parameters())
+    )
+
+
+def _lora(module: Any, inputs: Tensor) -> Tensor:
+    """The adapter's output is added within a product, and scaled while it is still narrow."""
+    if module.merged or module.disable_adapters:
+        return module.base_layer(inputs)  # type: ignore[no-any-return]
+    (name,) = module.lora_A
+    flat = inputs.flatten(0, -2)
+    output: Tensor = module.base_layer(flat)
+    down, up = (each[name].weight.to(output.dtype) for each in (module.lora_A, module.lora_B))
+    narrow = functional.linear(module.lora_dropout[name](flat).to(output.dtype), down)
+    return output.addmm_(narrow * module.scaling[name], up.T).unflatten(0, inputs.shape[:-1])

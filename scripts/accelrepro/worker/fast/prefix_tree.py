@@ -1,0 +1,158 @@
+"""`share_prefixes`: rows as one line of tokens, in which a shared beginning appears once.
+
+The line is the rows' prefix tree in depth-first order, and a token attends to its ancestors. Those
+of any stretch of the line are the stretch itself and the path to its first token, so attention
+goes stretch by stretch, and its cost does not grow with the square of the line.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+import transformers
+from numpy.typing import ArrayLike, NDArray
+
+from accelrepro.worker.anatomy import without_adapter
+from accelrepro.worker.protocol import Unsupported
+
+ATTENTION = "sdpa_over_prefix_tree"
+_SHORTEST_STRETCH = 32
+_ALIGNED = 16  # attention kernels on cards want their masks so
+
+Indexes = NDArray[np.int64]
+
+
+@dataclass(frozen=True)
+class Tree:
+    tokens: Indexes
+    depths: Indexes
+    ends: Indexes  # a token's descendants lie between it and its end
+    paths: list[Indexes]  # for each row, the places of its tokens
+
+    @classmethod
+    def of(cls, rows: Sequence[ArrayLike]) -> "Tree":
+        arrays = [np.asarray(row, np.int64) for row in rows]
+        tokens, depths, ends = np.zeros((3, sum(map(len, arrays))), np.int64)
+        paths: dict[int, Indexes] = {}
+        previous = path = tokens[:0]
+        size = 0
+        for index in sorted(range(len(rows)), key=lambda index: arrays[index].tolist()):
+            row = arrays[index]
+            shared = _shared_length(previous, row)
+            new = np.arange(size, size + len(row) - shared)
+            tokens[new], depths[new] = row[shared:], range(shared, len(row))
+            paths[index] = path = np.concatenate([path[:shared], new])
+            ends[path] = size = size + len(new)
+            previous = row
+        return cls(tokens[:size], depths[:size], ends[:size], [paths[i] for i in range(len(rows))])
+
+    def inputs(self) -> dict[str, torch.Tensor]:
+        """Return the model's arguments, with as little padding as can be."""
+        longest = int(self.depths.max()) + 1
+        stretches = math.ceil(len(self.tokens) / stretch_for(longest))
+        return self._inputs(stretches, math.ceil(len(self.tokens) / stretches))
+
+    def inputs_of_fixed_shape(self, length: int, longest: int) -> dict[str, torch.Tensor]:
+        """The shapes depend on the arguments alone. `length` is a multiple of the stretch."""
+        stretch = stretch_for(longest)
+        return self._inputs(length // stretch, stretch, _rounded_up(longest, _ALIGNED))
+
+    def _inputs(self, count: int, stretch: int, depth: int = 0) -> dict[str, torch.Tensor]:
+        places = np.arange(count * stretch)
+        padding = (0, len(places) - len(self.tokens))
+        tokens, depths = np.pad(self.tokens, padding), np.pad(self.depths, padding)
+        ends = np.maximum(np.pad(self.ends, padding), places + 1)  # padding sees only itself
+        queries = places.reshape(count, stretch)
+        above = np.full((count, depth or depths[queries[:, 0]].max()), -1)
+        for line, first in zip(above, queries[:, 0], strict=True):
+            line[: depths[first]] = np.flatnonzero(ends[:first] > first)
+        keys = np.concatenate([above, queries], axis=1)
+        key, query = keys[:, None, None, :], queries[:, None, :, None]
+        arrays = {
+            "input_ids": tokens[None],
+            "position_ids": depths[None],
+            "attention_mask": (key >= 0) & (key <= query) & (query < ends[key]),
+            "tree_keys": keys.clip(0).flatten(),
+        }
+        return {name: torch.from_numpy(array) for name, array in arrays.items()}
+
+
+def stretch_for(longest: int) -> int:
+    """Each stretch copies the keys of its path, so long rows need long stretches."""
+    return max(_SHORTEST_STRETCH, _rounded_up(longest // 4, _ALIGNED))
+
+
+def attend_over_trees(model: Any) -> None:
+    """Let the model take a tree's inputs as well as its usual ones, or refuse it."""
+    transformers.AttentionInterface.register(ATTENTION, _attend)
+    transformers.AttentionMaskInterface.register(
+        ATTENTION, transformers.AttentionMaskInterface()["sdpa"]
+    )
+    without_adapter(model).set_attn_implementation(ATTENTION)
+    refusal = Unsupported(f"{type(model).__name__} cannot attend over a tree of shared prefixes.")
+    if model.config._attn_implementation != ATTENTION:
+        raise refusal
+    try:
+        if _leaks(model):
+            raise refusal
+    except (TypeError, RuntimeError) as error:  # it did not hand the tree on to its attention
+        raise refusal from error
+
+
+@torch.no_grad()
+def _leaks(model: Any) -> bool:
+    """Edit one branch, and watch the other: a layer that is not attention would let it through."""
+    logits = []
+    for branch in ([3, 4, 5], [4, 6, 2]):
+        tree = Tree.of([[1, 2, *branch], [1, 2, 7, 8], [5] * 2 * _SHORTEST_STRETCH])
+        inputs = {name: each.to(model.device) for name, each in tree.inputs().items()}
+        logits.append(model(**inputs, use_cache=False).logits[0, tree.paths[1]])
+    return not torch.allclose(logits[0], logits[1], atol=1e-5, equal_nan=True)
+
+
+def _attend(
+    module: Any,
+    query: torch.Tensor,
+    key: torch.Tensor,
+    value: torch.Tensor,
+    attention_mask: Any,
+    tree_keys: torch.Tensor | None = None,
+    **options: Any,
+) -> Any:
+    if tree_keys is None:
+        plain = transformers.AttentionInterface()["sdpa"]
+        return plain(module, query, key, value, attention_mask, **options)
+    count, _, stretch, width = attention_mask.shape
+    if (window := options.get("sliding_window")) and window < width + stretch:
+        raise Unsupported(f"`share_prefixes` needs rows well within the model's window, {window}.")
+
+    def in_stretches(heads: torch.Tensor, places: torch.Tensor | None = None) -> torch.Tensor:
+        line = heads[0].transpose(0, 1)
+        line = line if places is None else line.index_select(0, places)
+        return line.unflatten(0, (count, -1)).transpose(1, 2)
+
+    group = query.shape[1] // key.shape[1]
+    if group > 1 and query.device.type != "cpu":  # a card's masked kernel takes no groups
+        key, value = (each.repeat_interleave(group, 1) for each in (key, value))
+    output = torch.nn.functional.scaled_dot_product_attention(
+        in_stretches(query),
+        in_stretches(key, tree_keys),
+        in_stretches(value, tree_keys),
+        attention_mask,
+        dropout_p=options.get("dropout", 0.0),
+        scale=options.get("scaling"),
+        enable_gqa=query.shape[1] != key.shape[1],
+    )
+    return output.transpose(1, 2).flatten(0, 1)[None], None
+
+
+def _shared_length(first: Indexes, second: Indexes) -> int:
+    length = min(len(first), len(second))
+    return int(np.append(first[:length] != second[:length], True).argmax())
+
+
+def _rounded_up(number: int, multiple: int) -> int:
+    return -(-number // multiple) * multiple

@@ -1,0 +1,203 @@
+"""`fused_layers` with `static_cache`: a Llama's or a GPT-2's step in as few operations as can be.
+
+At batch 1 a step only reads the weights, and all else is overhead. So the projections that share an
+input are one product, the residual is added within another, and no module is called on the way.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+import torch
+import transformers
+from torch.nn import functional
+
+from accelrepro.worker.anatomy import head_size, stack_of
+from accelrepro.worker.protocol import Unsupported
+
+LLAMAS = ("llama", "mistral", "qwen2", "qwen3")
+_FIXED_ROTATIONS = ("default", "linear", "llama3", "yarn")
+
+Tensor = torch.Tensor
+
+
+class Product(NamedTuple):
+    weight: Tensor  # inputs × outputs
+    bias: Tensor | None
+
+    def __call__(self, inputs: Tensor, residual: Tensor | None = None) -> Tensor:
+        if residual is not None:
+            output = residual.addmm_(inputs, self.weight)
+            return output if self.bias is None else output.add_(self.bias)
+        return inputs @ self.weight if self.bias is None else self.bias.addmm(inputs, self.weight)
+
+
+class Norm(NamedTuple):
+    weight: Tensor
+    bias: Tensor | None  # None: it is an RMS norm
+    epsilon: float
+
+    def __call__(self, inputs: Tensor) -> Tensor:
+        shape = self.weight.shape
+        if self.bias is None:
+            return torch.rms_norm(inputs, shape, self.weight, self.epsilon)
+        return torch.layer_norm(inputs, shape, self.weight, self.bias, self.epsilon)
+
+
+class Layer(NamedTuple):
+    attention_norm: Norm
+    projections: Product  # queries, keys and values
+    head_norms: tuple[Norm, Norm] | None
+    output: Product
+    feed_norm: Norm
+    up: Product  # the gate first, if there is one
+    down: Product
+
+
+class FusedTransformer:
+    """It shares its weights with the model, whose own forward pass still works."""
+
+    def __init__(self, model: Any) -> None:
+        config, self._body, self._head = model.config, model.base_model, model.lm_head
+        if obstacle := _obstacle(config):
+            raise Unsupported(f"`fused_layers` cannot decode this model: {obstacle}.")
+        self._is_gpt2, self._config = config.model_type == "gpt2", config
+        self._heads = config.num_attention_heads
+        self._kept_heads = getattr(config, "num_key_value_heads", self._heads)
+        self._size = head_size(config)
+        self._layers = list(map(_gpt2_layer if self._is_gpt2 else _llama_layer, stack_of(model)))
+        self._norm = _norm(self._body.ln_f if self._is_gpt2 else self._body.norm)
+        _joined(self._head)
+
+    def new_cache(self, batch_size: int, length: int) -> list[Tensor]:
+        """Return each layer's keys, with its values as further heads."""
+        if (window := getattr(self._config, "sliding_window", None)) and window < length:
+            raise Unsupported(f"`fused_layers` cannot decode past the model's window, {window}.")
+        shape = (batch_size, 2 * self._kept_heads, length, self._size)
+        return [self._head.weight.new_zeros(shape) for _ in self._layers]
+
+    def last_logits(
+        self,
+        tokens: Tensor,
+        positions: Tensor,
+        slots: Tensor,
+        seen: Tensor,
+        cache: list[Tensor],
+        block: Callable[..., Tensor],
+    ) -> Tensor:
+        """`seen` is batch × tokens × the cache's first slots. `block` is ours, or that compiled."""
+        hidden = self._body.get_input_embeddings()(tokens)
+        rotation = None if self._is_gpt2 else self._rotation(hidden, positions)
+        hidden = (hidden + self._body.wpe(positions) if self._is_gpt2 else hidden).flatten(0, 1)
+        mask = torch.where(seen[:, None], 0.0, -torch.inf).to(hidden.dtype)
+        for layer, kept in zip(self._layers, cache, strict=True):
+            hidden = block(layer, hidden, rotation, slots, mask, kept)
+        logits: Tensor = self._head(self._norm(hidden.unflatten(0, tokens.shape)[:, -1]))
+        return logits
+
+    def block(
+        self,
+        layer: Layer,
+        hidden: Tensor,
+        rotation: tuple[Tensor, Tensor] | None,
+        slots: Tensor,
+        mask: Tensor,
+        kept: Tensor,
+    ) -> Tensor:
+        queries, rotated = self._heads, self._heads + self._kept_heads
+        projected = layer.projections(layer.attention_norm(hidden))
+        heads = projected.view(len(kept), len(slots), -1, self._size).transpose(1, 2)
+        if layer.head_norms:
+            heads[:, :queries] = layer.head_norms[0](heads[:, :queries])
+            heads[:, queries:rotated] = layer.head_norms[1](heads[:, queries:rotated])
+        if rotation:
+            halves = heads[:, :rotated].unflatten(-1, (2, -1))
+            swapped = halves.flip(-2)
+            halves.mul_(rotation[0]).addcmul_(swapped, rotation[1])
+        kept.index_copy_(2, slots, heads[:, queries:])
+        hidden = layer.output(self._attend(heads[:, :queries], kept, mask), residual=hidden)
+
+        inner = layer.up(layer.feed_norm(hidden))
+        if self._is_gpt2:
+            return layer.down(functional.gelu(inner, approximate="tanh"), residual=hidden)
+        gate, up = inner.chunk(2, dim=-1)
+        return layer.down(functional.silu(gate).mul_(up), residual=hidden)
+
+    def _attend(self, queries: Tensor, kept: Tensor, mask: Tensor) -> Tensor:
+        batch, heads, count, size = queries.shape
+        attend = partial(functional.scaled_dot_product_attention, attn_mask=mask)
+        if count == 1 and mask.shape[-1] == kept.shape[2]:
+            # The heads that share keys pass for one head's several queries, so none are copied.
+            grouped = queries.reshape(batch, self._kept_heads, -1, size)
+            return attend(grouped, *kept.chunk(2, dim=1)).reshape(batch, -1)
+        so_far = kept[:, :, : mask.shape[-1]].repeat_interleave(heads // self._kept_heads, dim=1)
+        return attend(queries, *so_far.chunk(2, dim=1)).transpose(1, 2).reshape(batch * count, -1)
+
+    def _rotation(self, like: Tensor, positions: Tensor) -> tuple[Tensor, Tensor]:
+        cosine, sine = (
+            each[:, None].unflatten(-1, (2, -1)) for each in self._body.rotary_emb(like, positions)
+        )
+        sine[..., 0, :].neg_()
+        return cosine, sine
+
+
+def _obstacle(config: Any) -> str | None:
+    if config.model_type == "gpt2":
+        is_plain = config.scale_attn_weights and not config.scale_attn_by_inverse_layer_idx
+        is_plain &= config.activation_function in ("gelu_new", "gelu_pytorch_tanh")
+        return None if is_plain else "it is not GPT-2 as published"
+    if config.model_type not in LLAMAS:
+        return f"it is a {config.model_type}, and not one of gpt2, {', '.join(LLAMAS)}"
+    if (kind := config.rope_parameters["rope_type"]) not in _FIXED_ROTATIONS:
+        return f"its rotary embedding is {kind}"
+    return None if config.hidden_act == "silu" else f"its activation is {config.hidden_act}"
+
+
+def _llama_layer(block: Any) -> Layer:
+    attention, feed = block.self_attn, block.mlp
+    has_norms = hasattr(attention, "q_norm")
+    return Layer(
+        _norm(block.input_layernorm),
+        _joined(attention.q_proj, attention.k_proj, attention.v_proj),
+        (_norm(attention.q_norm), _norm(attention.k_norm)) if has_norms else None,
+        _joined(attention.o_proj),
+        _norm(block.post_attention_layernorm),
+        _joined(feed.gate_proj, feed.up_proj),
+        _joined(feed.down_proj),
+    )
+
+
+def _gpt2_layer(block: Any) -> Layer:
+    attention, feed = block.attn, block.mlp
+    return Layer(
+        _norm(block.ln_1),
+        _joined(attention.c_attn),
+        None,
+        _joined(attention.c_proj),
+        _norm(block.ln_2),
+        _joined(feed.c_fc),
+        _joined(feed.c_proj),
+    )
+
+
+def _norm(module: Any) -> Norm:
+    for parameter in module.parameters():  # so that nothing keeps the model's file in memory
+        parameter.data = parameter.data.clone()
+    if isinstance(module, torch.nn.LayerNorm):
+        return Norm(module.weight.data, module.bias.data, module.eps)
+    return Norm(module.weight.data, None, module.variance_epsilon)
+
+
+def _joined(*layers: Any) -> Product:
+    """Make one matrix of the layers' weights, and leave each layer a view of it."""
+    is_turned = isinstance(layers[0], transformers.Conv1D)
+    weights = [layer.weight.data if is_turned else layer.weight.data.T for layer in layers]
+    # A CPU's fp32 kernel for one row is faster along the outputs; all others, along the inputs.
+    if weights[0].device.type == "cpu" and weights[0].dtype == torch.float32:
+        matrix = torch.cat(weights, dim=1).contiguous()
+    else:
+        matrix = torch.cat([weight.T for weight in weights]).contiguous().T
+    for layer, view in zip(layers, matrix.split([w.shape[1] for w in weights], 1), strict=True):
+        layer.weight.data = view if is_turned else view.T
+    has_bias = layers[0].bias is not None
+    return Product(matrix, torch.cat([layer.bias.data for layer in layers]) if has_bias else None)
