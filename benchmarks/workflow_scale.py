@@ -48,7 +48,7 @@ SHAPES = {
 
 
 def measure(folder: Path, shape: Shape = SHAPES["200x5"]) -> dict[str, float]:
-    """Return the wall times `planning_s` and `report_s`. The default shape has 400 charts."""
+    """Return the wall times `planning_s` and `report_s`."""
     return {name: spent.wall_s for name, spent in _time_both(folder.resolve(), shape).items()}
 
 

@@ -34,6 +34,7 @@ experiments:
       bf16: {extends: accelerate, precision: bf16}
       two-processes: {extends: accelerate, processes: 2}
       packed: {extends: accelerate, packing: true}
+      fused-loss: {extends: packed, fused_loss: true}
     scales:
       published:
         description: >-
@@ -57,6 +58,11 @@ experiments:
           batch-96-bf16: {extends: batch-96, precision: bf16}
           packed: {extends: accelerate, packing: true}
           packed-bf16: {extends: packed, precision: bf16}
+          targets-only: {extends: packed-bf16, skip_unused_logits: true}
+          one-line: {extends: targets-only, share_prefixes: true}
+          fused-loss: {extends: one-line, fused_loss: true}
+          fused-layers: {extends: fused-loss, fused_layers: true}
+          graphs: {extends: fused-layers, graphs: true}
 
   mmmlu:
     title: Multiple choice, as the contest asks
@@ -111,6 +117,8 @@ experiments:
           first-answer: {extends: batched, extractor: first_answer}
           one-pass: {extends: batched, scoring: letter}
           one-pass-bf16: {extends: one-pass, precision: bf16}
+          shared-prefixes: {extends: one-pass-bf16, share_prefixes: true}
+          fused-layers: {extends: shared-prefixes, fused_layers: true}
 
   by-text:
     title: Multiple choice, scored by the choices' text
@@ -126,6 +134,7 @@ experiments:
     variants:
       baseline: {}
       4-bit: {quantization: nf4}
+      shared-prefixes: {share_prefixes: true}
     scales:
       published:
         model: *qwen
@@ -137,6 +146,7 @@ experiments:
           4-bit: {extends: bf16, quantization: nf4}
           fp16: {precision: fp16}
           8-bit: {extends: fp16, quantization: int8}
+          shared-prefixes: {extends: bf16, share_prefixes: true}
 
 claims:
   # GPT-2: the summary table, from the bottom up

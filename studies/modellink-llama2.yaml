@@ -160,6 +160,37 @@ experiments:
     scales:
       published: {data: sample/prompts.txt, precision: fp16, max_new_tokens: 128, quality_tokens: 224}
 
+  engines:
+    title: Inference engines
+    description: >-
+      The trained model is converted for each engine, and decodes the write-up's prompt there. An
+      engine that is not installed, or cannot use this device, says so.
+    task: generate
+    model: {from: whole/baseline}
+    data: modellink-llama2/prompt.txt
+    max_new_tokens: 119
+    fixed_length: true
+    variants:
+      baseline: {}
+      onnxruntime: {engine: onnxruntime}
+      llama-cpp: {engine: llama.cpp}
+      tensorrt-llm: {engine: tensorrt-llm}
+    scales:
+      published:
+        precision: fp16
+        variants:
+          baseline: {}
+          static-cache: {static_cache: true}
+          fused: {extends: static-cache, fused_layers: true}
+          graphs: {extends: fused, graphs: true}
+          compiled: {extends: graphs, compile: true}
+          onnxruntime: {engine: onnxruntime}
+          onnxruntime-4-bit: {extends: onnxruntime, quantization: int4}
+          llama-cpp: {engine: llama.cpp}
+          llama-cpp-8-bit: {extends: llama-cpp, quantization: int8}
+          llama-cpp-4-bit: {extends: llama-cpp, quantization: int4}
+          tensorrt-llm: {engine: tensorrt-llm}
+
   quiz:
     title: Evaluation
     description: A model this small, trained for seconds, can only guess.
@@ -236,5 +267,6 @@ claims:
     untestable: We run its recipe, not ModelLink.
   tensorrt-works:
     text: The model converts to TensorRT-LLM and runs there, by the title.
+    of: engines/tensorrt-llm
     hardware: RTX 3090
-    untestable: The kit has no TensorRT-LLM engine.
+    unlike: The text that we have ends before this stage, so the settings are our own.

@@ -52,6 +52,7 @@ experiments:
           bf16: {extends: channels-last, precision: bf16}
           compiled: {extends: bf16, compile: true}
           cached-features: {extends: cached-images, cache_features: true}
+          fastest: {preset: fastest}
 
   corrected:
     title: The adapter, corrected

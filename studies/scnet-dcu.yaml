@@ -90,6 +90,35 @@ experiments:
           sampled: {extends: templated, decoding: sample, temperature: 0.7, top_k: 50, top_p: 0.95}
           greedy: {extends: templated, decoding: greedy}
 
+  fast-chat:
+    title: Decoding as fast as it goes
+    description: >-
+      Greedy decoding of the same model, on each engine and with fewer bits. The perplexity shows
+      what each has cost.
+    task: generate
+    model: *smollm
+    data: {path: sample/prompts.txt, limit: 1}
+    max_new_tokens: 48
+    fixed_length: true
+    variants:
+      baseline: {}
+      fused: {static_cache: true, fused_layers: true}
+      onnxruntime-8-bit: {engine: onnxruntime, quantization: int8}
+      onnxruntime-4-bit: {extends: onnxruntime-8-bit, quantization: int4}
+    scales:
+      published:
+        model: *llama
+        data: scnet-dcu/prompt.txt
+        template: chat
+        max_new_tokens: 500
+        variants:
+          baseline: {}
+          bf16: {precision: bf16}
+          static-cache: {extends: bf16, static_cache: true}
+          fused: {extends: static-cache, fused_layers: true}
+          graphs: {extends: fused, graphs: true}
+          fastest: {preset: fastest}
+
   role-play:
     title: Role-play with LoRA
     description: >-
@@ -106,7 +135,8 @@ experiments:
     eval_every: 7
     sample_tokens: 20
     variants:
-      baseline: {packing: true}
+      baseline: {packing: true, skip_unused_logits: true}
+      shared-prefixes: {extends: baseline, share_prefixes: true}
     scales:
       published:
         description: >-
@@ -132,6 +162,10 @@ experiments:
           accelerate: {loop: accelerate}
           packed: {extends: accelerate, packing: true}
           answer-logits: {extends: packed, skip_unused_logits: true}
+          shared-prefixes: {extends: answer-logits, share_prefixes: true}
+          fused-loss: {extends: shared-prefixes, fused_loss: true}
+          fused-layers: {extends: fused-loss, fused_layers: true}
+          graphs: {extends: fused-layers, graphs: true}
           qlora: {extends: answer-logits, quantization: nf4}
 
 # The write-up does not name its 64 GB card. That it is a Hygon DCU is our reading.

@@ -58,6 +58,16 @@ def _not_implemented(*_, **__):
     raise NotImplementedError("This card has no backward kernels")
 
 
+def _with_room_for(rows):
+    def look_up(embedding, tokens, *arguments, **options):
+        if len(tokens) > rows:
+            raise torch.OutOfMemoryError("Card out of memory")
+        time.sleep(0.1)  # so that fewer passes are faster beyond doubt
+        return embedding(tokens, *arguments, **options)
+
+    return lambda: Function("embedding", look_up)
+
+
 def one_per_cent_off(tensor):
     return tensor * 1.01
 
@@ -77,6 +87,8 @@ FAULTS = {
     "segfault": lambda: Function("conv2d", lambda *_, **__: ctypes.string_at(0)),
     "hang": lambda: Function("gelu", lambda *_, **__: time.sleep(3600)),
     "wrong_softmax": lambda: Function("softmax", lambda f, *args: one_per_cent_off(f(*args))),
+    "room_for_4": _with_room_for(4),
+    "room_for_2": _with_room_for(2),
     # Only the last process is misled, and it is not the one that reports.
     "no_reduction": lambda: mock.patch("torch.distributed.all_reduce", _reduce_for_rank_0_only),
 }

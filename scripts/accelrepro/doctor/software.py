@@ -30,6 +30,9 @@ PACKAGES = {
     "bitsandbytes": Need(">=0.50", only_for="`quantization`"),
     "deepspeed": Need(">=0.18", only_for="the ZeRO strategies"),
     "jieba": Need(">=0.42", only_for="PanGu-α's tokenizer"),
+    "onnx": Need(">=1.17", only_for="`engine: onnxruntime`"),
+    "onnx-ir": Need(">=1.2", only_for="`engine: onnxruntime`"),
+    "onnxruntime-genai": Need(">=0.18", only_for="`engine: onnxruntime`"),
     "sentencepiece": Need(">=0.2", only_for="SentencePiece vocabularies"),
 }
 _IMPORTS = "import torch, transformers, accelerate, peft, PIL.Image; transformers.LlamaForCausalLM"

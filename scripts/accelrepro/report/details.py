@@ -9,6 +9,7 @@ from accelrepro.report import wording
 from accelrepro.report.blocks import Block, Cell, Heading, Name, Paragraph, Table, evenly
 from accelrepro.report.figures import Figures, training
 from accelrepro.report.groups import Group
+from accelrepro.report.tuning import trials
 
 _COLUMNS = 5  # of variants, or of metrics, in one table
 _WORST_CLASSES = 10
@@ -18,12 +19,13 @@ Format = Callable[[float | None], str]
 
 
 def details(group: Group, figures: Figures) -> Iterator[Block]:
-    if group.measured[0].curves:
+    if group.measured[0].curves and figures.has_room:
         yield training.curves(figures, group)
     if any(len(row.rank_memory_mib) > 1 for row in group.measured):
         yield from _scaling(group)
     if show := _BY_TASK.get(group.first.task):
         yield from show(group, figures)
+    yield from trials(group)
 
 
 def _by_variant(group: Group, columns: dict[str, Callable[[Row], Cell]]) -> Table:
@@ -180,7 +182,8 @@ def _classify(group: Group, figures: Figures) -> Iterator[Block]:
         else tr("Errors by class, before → after"),
     )
     yield from _across_variants(group, [tr("Class"), tr("Images")], lines)
-    yield training.confusion(figures, group)
+    if figures.has_room:
+        yield training.confusion(figures, group)
 
 
 def _command(group: Group, _: Figures) -> Iterator[Block]:

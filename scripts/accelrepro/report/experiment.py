@@ -9,7 +9,7 @@ from accelrepro.language import clauses, phrases, recorded, term, tr
 from accelrepro.report import checks, wording
 from accelrepro.report.blocks import Block, Cell, Heading, Name, Paragraph, Table
 from accelrepro.report.details import details
-from accelrepro.report.figures import Figures, speed
+from accelrepro.report.figures import MOST_CHARTS, Figures, speed
 from accelrepro.report.groups import Group
 from accelrepro.report.ladder import ladder
 from accelrepro.report.prose import as_written, paragraphs
@@ -22,7 +22,7 @@ COUNTED = (
 _PLAIN = {
     "processes": 1, "nodes": 1, "devices": 1, "strategy": "ddp", "tensor_parallel": 1,
     "pipeline_parallel": 1, "optimizer": "adamw", "adam_beta1": 0.9, "adam_beta2": 0.999,
-    "save_format": "hf", "vocab_multiple": 1,
+    "save_format": "hf", "vocab_multiple": 1, "engine": "pytorch",
 }  # fmt: skip
 
 
@@ -42,7 +42,10 @@ def section(group: Group, figures: Figures) -> Iterator[Block]:
         yield Paragraph([nothing])
         return
     yield from ladder(group)
-    if sum(row.speedup.value is not None for row in group.measured) > 1:
+    if not figures.has_room:
+        full = tr("It has no charts: a report draws at most {count}.", count=MOST_CHARTS)
+        yield Paragraph([full], is_small=True)
+    elif sum(row.speedup.value is not None for row in group.measured) > 1:
         yield speed.draw(figures, group)
     yield from details(group, figures)
 

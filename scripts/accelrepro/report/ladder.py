@@ -53,10 +53,11 @@ def _table(group: Group) -> Table:
 def _rung(experiment: Experiment, row: Row, first: str) -> list[Cell]:
     metrics = row.metrics
     on_top_of = f"{row.extends} + " if row.extends not in (None, first) and row.changes else ""
+    chosen = row.observed.get("tuning", {}).get("chosen", {})
     remarks = [tr("recommended")] * (row.variant == experiment.recommended)
     remarks += [term(flag.code) for flag in row.flags if flag.code != _NOT_IN_THE_LADDER]
     return [
-        Cell(Name(row.variant), on_top_of + wording.settings(row.changes)),
+        Cell(Name(row.variant), on_top_of + wording.settings(row.changes | chosen)),
         Cell(wording.number(metrics["time_s"])),
         Cell(wording.number(metrics.get(experiment.throughput_metric or "")), _of_ceiling(row)),
         Cell(wording.whole(metrics["peak_memory_mib"])),

@@ -114,6 +114,13 @@ def _command(baseline: Row, best: Row, _: list[Row]) -> Text:
 def _convert(baseline: Row, *_: object) -> Text:
     metrics = baseline.metrics
     wrote = rich("It wrote {size} MiB.", size=wording.number(metrics["size_mib"]))
+    if "engine" in baseline.observed:
+        compared = rich(
+            "Run in its engine, its log-probabilities differ from the source's by at most "
+            "{max_abs_error:.2g}.",
+            **metrics,
+        )
+        return passage(wrote, compared)
     if not metrics["max_abs_error"]:
         return passage(wrote, rich("Read back, all {tensors:,} tensors are unchanged.", **metrics))
     changed = rich(

@@ -12,7 +12,7 @@ from accelrepro.supervisor.launch import Launch, Meeting
 
 
 def on_every_node(folder: Path, allocation: Allocation) -> Launch:
-    """Return the command that runs the `join` job of that folder's spec on all of this job's nodes."""
+    """Return the command with which all of this job's nodes `join` in that folder's spec."""
     with socket.create_server(("", 0)) as free:
         port = free.getsockname()[1]
     srun = [

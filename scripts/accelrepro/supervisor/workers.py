@@ -32,7 +32,7 @@ class Workers:
         self._machine_lock = _take_the_machine(run)
 
     def work(self, folder: Path, task: str, settings: dict[str, Any], **more: Any) -> Outcome:
-        """`more` is the rest of the spec. An outcome that is already in the folder is the answer."""
+        """`more` is the rest of the spec. An outcome already in the folder is the answer."""
         plan, run, outcome = self.plan, self.run, folder / OUTCOME
         if outcome.exists():
             return dict(read_json(outcome))

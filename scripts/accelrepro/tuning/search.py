@@ -106,7 +106,7 @@ class Search:
 
     def _make(self, changes: Step) -> Trial:
         for trial in self.trials:
-            if trial.changes == changes:
+            if self._settings | trial.changes == self._settings | changes:
                 return trial
         self.trials.append(self._attempt(changes))
         return self.trials[-1]
@@ -117,9 +117,10 @@ def batch_sizes(settings: dict[str, Any], replicas: int) -> list[int]:
     most = settings["prompt_count"] if settings.get("prompt_length") else _LARGEST_BATCH
     if not (update := settings.get("global_batch_size")):
         return sorted({min(2**power, most) for power in range(_LARGEST_BATCH.bit_length())})
-    share, sizes = update // replicas, []
-    for size in (size for size in range(share, 0, -1) if share % size == 0):
-        if not sizes or 2 * size <= sizes[-1]:
+    share = update // replicas
+    sizes: list[int] = []
+    for size in range(share, 0, -1):
+        if share % size == 0 and (not sizes or 2 * size <= sizes[-1]):
             sizes.append(size)
     return sizes[::-1]
 

@@ -1,4 +1,4 @@
-"""A trial is the run's own task, cut short, in a process of its own: no lack of memory ends more."""
+"""A trial is the run's own task, cut short, in a process that may die for want of memory."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -39,18 +39,16 @@ class Trials:
         self._references: dict[int, Results] = {}
 
     def search(self) -> Search:
-        return Search(
-            self.settings, self._tuning.settings, self.sizes, self._is_valid, self._attempt
-        )
+        return Search(self.settings, self._tuning.settings, self.sizes, self.is_valid, self.attempt)
 
-    def _is_valid(self, changes: Step) -> bool:
+    def is_valid(self, changes: Step) -> bool:
         try:
             changed = self._task.settings.model_validate(self.settings | changes)
         except ValidationError:
             return False
         return changes.keys().isdisjoint(changed.unused())
 
-    def _attempt(self, changes: Step) -> Trial:
+    def attempt(self, changes: Step) -> Trial:
         settings = self._cut_short(self.settings | changes)
         items = _ITEMS.get(self._name, _QUESTIONS_OR_HELD_OUT)
         items = items if self._trains else max(items, settings["batch_size"])

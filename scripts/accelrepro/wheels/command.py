@@ -17,7 +17,9 @@ from accelrepro.wheels.kit import kit_wheel
 
 _ENVS = layout.SHIPPED / "envs"
 # The kit's dependencies that are of no use without torch.
-_WORKERS_ALONE = ("accelerate", "bitsandbytes", "deepspeed", "peft")
+_WORKERS_ALONE = (
+    "accelerate", "bitsandbytes", "deepspeed", "onnx", "onnx-ir", "onnxruntime-genai", "peft",
+)  # fmt: skip
 
 
 def gather(

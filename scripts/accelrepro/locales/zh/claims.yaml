@@ -87,7 +87,6 @@ the log: 日志
 "ModelLink itself runs without an Ascend card, once it is patched.": 打过补丁后，ModelLink 本身无需昇腾卡也能运行。
 "We run its recipe, not ModelLink.": 我们运行的是它的训练方案，而不是 ModelLink 本身。
 "The model converts to TensorRT-LLM and runs there, by the title.": 据标题，模型可以转换到 TensorRT-LLM 并在其中运行。
-"The kit has no TensorRT-LLM engine.": 本工具没有 TensorRT-LLM 引擎。
 
 # pangu-gcu
 "PanGu-α 2.6B can be pre-trained on Enflame's GCU.": 盘古 α 2.6B 可以在燧原 GCU 上预训练。

@@ -57,7 +57,6 @@
 # report/figures/__init__.py
 "Figure {number}. {caption}": "图 {number}　{caption}"
 "The baseline and the fastest are shown: {count} of {total:,}.": "仅显示基线和最快的变体，共 {total:,} 项中的 {count} 项。"
-"There is room for {count} of {total:,}.": "限于篇幅，仅显示 {total:,} 项中的 {count} 项。"
 
 # report/figures/published.py
 "the source's": "发表值"

@@ -49,6 +49,8 @@ packages: 软件包
 # What is not timed
 loading: 加载
 compiling: 编译
+converting: 转换
+tuning: 试跑调优
 saving: 保存
 ceilings: 测定硬件上限
 

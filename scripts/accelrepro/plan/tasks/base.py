@@ -22,7 +22,7 @@ def _number_or_auto(value: Any) -> Any:
     if str(value).lower() == "auto":
         return "auto"
     if not re.fullmatch(r"[1-9]\d*(\.0+)?", str(value)):
-        raise ValueError(f"must be a whole number above 0, or `auto`, not {value!r}.")
+        raise ValueError(f"must be a whole number greater than 0, or `auto`, not {value!r}.")
     return int(float(value))
 
 

@@ -4,14 +4,18 @@ from collections.abc import Iterable
 from itertools import cycle
 from pathlib import Path
 
+import matplotlib
+import seaborn
+from matplotlib.figure import Figure as Canvas
+from matplotlib.ticker import MaxNLocator
+
 from accelrepro import layout
 from accelrepro.analysis.summary import Row
 from accelrepro.language import sentences, tr
 from accelrepro.report.blocks import Figure
-from accelrepro.report.figures.drawing import MARKERS
 from accelrepro.report.markup import one_line
 
-FAINT = "#6b7785"
+INK, FAINT = "#1c2330", "#6b7785"
 TONES = {
     "baseline": FAINT,
     "held": "#1b7f5c",
@@ -24,18 +28,37 @@ TONES = {
     "unsupported": FAINT,
     "skipped": FAINT,
 }
+_MARKERS = "osDphHX"  # each has room for a number
+WIDTH_INCHES = 6.7
+MOST_CHARTS = 100  # of experiments; each takes a fifth of a second
 
 
 class Figures:
     def __init__(self, folder: Path, extra_fonts: list[str]) -> None:
-        self._folder, self.extra_fonts = folder, extra_fonts
+        self._folder = folder
         self._count = 0
         folder.mkdir(parents=True, exist_ok=True)
+        style = {
+            "svg.hashsalt": "accelrepro",
+            "text.parse_math": False,  # a `$` in a variant's name is a dollar
+            "font.family": ["DejaVu Sans", *extra_fonts],
+            "axes.spines.top": False,
+            "axes.spines.right": False,
+            "axes.formatter.useoffset": False,
+            "grid.color": "#e6e8eb",
+        }
+        matplotlib.rcdefaults()  # whatever the user's matplotlibrc says
+        seaborn.set_theme("paper", "whitegrid", font_scale=0.78, rc=style)
+        matplotlib.use("svg")
 
-    def save(self, svg: str, name: str, *caption: str | None) -> Figure:
+    @property
+    def has_room(self) -> bool:
+        return self._count < MOST_CHARTS
+
+    def save(self, canvas: Canvas, name: str, *caption: str | None) -> Figure:
         self._count += 1
         file = f"{self._count:02}-{layout.slug(name)}.svg"
-        (self._folder / file).write_bytes(svg.encode())
+        canvas.savefig(self._folder / file, dpi=200, metadata={"Date": None, "Creator": None})
         numbered = tr("Figure {number}. {caption}", number=self._count, caption=sentences(caption))
         return Figure(f"{self._folder.name}/{file}", numbered)
 
@@ -46,7 +69,11 @@ def label(name: str, length: int = 32) -> str:
 
 
 def markers_for(machines: Iterable[str]) -> dict[str, str]:
-    return dict(zip(dict.fromkeys(machines), cycle(MARKERS)))
+    return dict(zip(dict.fromkeys(machines), cycle(_MARKERS)))
+
+
+def round_ticks(at_most: int) -> MaxNLocator:
+    return MaxNLocator(at_most, steps=[1, 2, 5, 10])
 
 
 def baseline_and_fastest(rows: list[Row], at_most: int) -> list[Row]:

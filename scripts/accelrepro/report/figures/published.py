@@ -1,8 +1,5 @@
 """Published beside measured, for the figures that mean something on any machine."""
 
-import io
-
-import matplotlib
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure as Canvas
 from matplotlib.lines import Line2D
@@ -12,9 +9,16 @@ from accelrepro.analysis.summary import Claim
 from accelrepro.language import term, tr
 from accelrepro.report import wording
 from accelrepro.report.blocks import Figure
-from accelrepro.report.figures import FAINT, TONES, Figures, label, markers_for
-from accelrepro.report.figures.drawing import FONT, INK, WIDTH
-from accelrepro.report.figures.panels import GRID, round_ticks
+from accelrepro.report.figures import (
+    FAINT,
+    INK,
+    TONES,
+    WIDTH_INCHES,
+    Figures,
+    label,
+    markers_for,
+    round_ticks,
+)
 
 _MOST_LINES = 20
 
@@ -30,7 +34,9 @@ def draw(figures: Figures, name: str, claims: list[Alike]) -> Figure | None:
     if sum(map(len, panels.values())) < 2 or not says_something:
         return None
     markers = markers_for(claim.machine for claim in drawn)
-    canvas = _canvas(0.8 + 0.17 * max(map(len, panels.values())), figures.extra_fonts)
+    canvas = Canvas(
+        (WIDTH_INCHES, 0.8 + 0.17 * max(map(len, panels.values()))), layout="constrained"
+    )
     all_axes = canvas.subplots(1, len(panels), squeeze=False)[0]
     for axes, (metric, lines) in zip(all_axes, panels.items(), strict=True):
         _dots(axes, lines, markers)
@@ -47,30 +53,11 @@ def draw(figures: Figures, name: str, claims: list[Alike]) -> Figure | None:
     key += [entry(label(m), mark, INK, "none") for m, mark in markers.items() if len(markers) > 1]
     key[0].set(markeredgewidth=1.6, markersize=8)
     canvas.legend(handles=key, loc="outside lower center", ncols=min(len(key), 6), frameon=False)
-    svg = io.StringIO()
-    canvas.savefig(svg, format="svg", metadata={"Date": None, "Creator": None})
     return figures.save(
-        svg.getvalue(),
+        canvas,
         f"{name}-claims",
         tr("Published speed-ups and accuracies, beside ours where there is one."),
     )
-
-
-def _canvas(height_inches: float, extra_fonts: list[str]) -> Canvas:
-    import seaborn  # slow to import, and most studies have no claims
-
-    style = {
-        "svg.hashsalt": "accelrepro",
-        "text.parse_math": False,  # a `$` in a claim's name is a dollar
-        "font.family": [FONT, *extra_fonts],
-        "axes.spines.top": False,
-        "axes.spines.right": False,
-        "axes.formatter.useoffset": False,
-        "grid.color": GRID,
-    }
-    matplotlib.rcdefaults()  # whatever the user's matplotlibrc says
-    seaborn.set_theme("paper", "whitegrid", font_scale=0.78, rc=style)
-    return Canvas((WIDTH / 72, height_inches), layout="constrained")
 
 
 def _as_a_ratio(claim: Claim) -> Claim:

@@ -1,4 +1,4 @@
-"""`static_cache`: decoding in tensors that never move, so that a step can be compiled or replayed."""
+"""`static_cache`: decoding in tensors that never move, so a step can be compiled or replayed."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -44,9 +44,11 @@ class Decoder(ABC):
         if settings.compile or settings.graphs:
             with self._job.stopwatch.phase("compiling"):
                 self.prefill(list(prompts))
-                self._advance()
+                if settings.compile:
+                    self._step = compiled(self._step, self._job.device)
+                self._step()
                 if settings.graphs:
-                    self._step = self._job.accelerator.record(self._advance)
+                    self._step = self._job.accelerator.record(self._step)
 
     def _advance(self) -> torch.Tensor:
         logits = self._decode(self._tokens, self._slot)
@@ -54,7 +56,7 @@ class Decoder(ABC):
         return logits
 
     def _positions(self, slots: torch.Tensor) -> torch.Tensor:
-        return (slots - self._padding).clamp(min=0)
+        return torch.clamp(slots - self._padding, min=0)
 
     @abstractmethod
     def _prefill(self, tokens: torch.Tensor, slots: torch.Tensor) -> torch.Tensor: ...
@@ -73,18 +75,14 @@ class WholeModelDecoder(Decoder):
         if any(type(layer) is not transformers.StaticLayer for layer in self._cache.layers):
             raise Unsupported("`static_cache` needs a model with full attention in every layer.")
         self._model = model
-        self._stepper = compiled(model) if job.settings.compile else model
         self._get_ready()
 
     def _prefill(self, tokens: torch.Tensor, slots: torch.Tensor) -> torch.Tensor:
         self._cache.reset()
-        return self._logits(self._model, tokens, slots)
+        return self._decode(tokens, slots)
 
     def _decode(self, tokens: torch.Tensor, slots: torch.Tensor) -> torch.Tensor:
-        return self._logits(self._stepper, tokens, slots)
-
-    def _logits(self, forward: Any, tokens: torch.Tensor, slots: torch.Tensor) -> torch.Tensor:
-        logits: torch.Tensor = forward(
+        logits: torch.Tensor = self._model(
             input_ids=tokens,
             position_ids=self._positions(slots),
             attention_mask=self._slots >= self._padding,
@@ -99,21 +97,18 @@ class FusedDecoder(Decoder):
     def __init__(self, job: Job, model: FusedTransformer, batch_size: int, length: int) -> None:
         super().__init__(job, batch_size, length)
         self._model, self._cache = model, model.new_cache(batch_size, self._length)
-        self._block = compiled(model.block) if job.settings.compile else model.block
         self._get_ready()
 
     def _prefill(self, tokens: torch.Tensor, slots: torch.Tensor) -> torch.Tensor:
-        return self._logits(self._model.block, tokens, slots, among=slots)
+        return self._logits(tokens, slots, among=slots)
 
     def _decode(self, tokens: torch.Tensor, slots: torch.Tensor) -> torch.Tensor:
-        return self._logits(self._block, tokens, slots, among=self._slots)
+        return self._logits(tokens, slots, among=self._slots)
 
     def _logits(
-        self, block: Any, tokens: torch.Tensor, slots: torch.Tensor, among: torch.Tensor
+        self, tokens: torch.Tensor, slots: torch.Tensor, among: torch.Tensor
     ) -> torch.Tensor:
         # Padding sees itself, as a row of the mask that is all shut gives NaN in some kernels.
         first_seen = torch.minimum(self._padding, slots)[..., None]
         seen = (among >= first_seen) & (among <= slots[:, None])
-        return self._model.last_logits(
-            tokens, self._positions(slots), slots, seen, self._cache, block
-        )
+        return self._model.last_logits(tokens, self._positions(slots), slots, seen, self._cache)

@@ -1,5 +1,6 @@
 """The kit's decode loop, for any engine that gives logits one step at a time."""
 
+import itertools
 import math
 import time
 from abc import abstractmethod
@@ -41,7 +42,7 @@ class Stepwise(Engine):
     def dictate(self, prompts: list[Tokens], following: list[Tokens]) -> torch.Tensor:
         steps, rows = np.transpose(following).tolist(), range(len(prompts))
         logprobs = [self.prefill(prompts).float().log_softmax(-1)[rows, steps[0]]]
-        for given, chosen in zip(steps, steps[1:], strict=False):
+        for given, chosen in itertools.pairwise(steps):
             logprobs.append(self.step(given).float().log_softmax(-1)[rows, chosen])
         if not (stacked := torch.stack(logprobs, dim=1)).isfinite().all():
             raise Failed(NOT_FINITE)

@@ -15,9 +15,12 @@ def never_again(settings: Any) -> AbstractContextManager[Any]:
     return torch.compiler.set_stance("fail_on_recompile") if settings.compile else nullcontext()
 
 
-def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
+def compiled(function: Callable[..., Any], device: torch.device) -> Callable[..., Any]:
     """The first call compiles, for its very shapes."""
-    return refusing_what_does_not_compile()(torch.compile(function, dynamic=False))
+    # A CPU has no graphs to spare it Python between the kernels, so C++ calls them.
+    option = "cpp_wrapper" if device.type == "cpu" else "coordinate_descent_tuning"
+    optimised = torch.compile(function, dynamic=False, options={option: True})
+    return refusing_what_does_not_compile()(optimised)
 
 
 @contextmanager

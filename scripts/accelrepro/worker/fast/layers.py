@@ -19,6 +19,9 @@ def fuse_layers(model: Any) -> None:
     fused = [(module, each) for module in model.modules() if (each := _fused_forward(module))]
     if not fused:
         raise Unsupported(f"`fused_layers` finds nothing to fuse in {type(model).__name__}.")
+    if _has_sparse_gradient(model):
+        embedding = model.get_input_embeddings()
+        fused.append((embedding, partial(_looked_up, embedding)))
     for module, forward in fused:
         module.forward = forward
 
@@ -32,6 +35,17 @@ def _fused_forward(module: Any) -> Any:
     if type(getattr(module, "base_layer", None)) is torch.nn.Linear and _is_plain_lora(module):
         return partial(_lora, module)
     return None
+
+
+def _has_sparse_gradient(model: Any) -> bool:
+    """The head gives a tied embedding a whole gradient, to which a lookup need only add rows."""
+    embedding, head = model.get_input_embeddings(), model.get_output_embeddings()
+    is_tied = type(embedding) is torch.nn.Embedding and embedding.weight is head.weight
+    return is_tied and embedding.weight.requires_grad and model.device.type == "cpu"
+
+
+def _looked_up(embedding: Any, tokens: Tensor) -> Any:
+    return functional.embedding(tokens, embedding.weight, embedding.padding_idx, sparse=True)
 
 
 def _rms_norm(module: Any, inputs: Tensor) -> Tensor:
@@ -49,7 +63,7 @@ class _RmsNorm(torch.autograd.Function):
         scale = length.square_().div_(len(weight)).add_(epsilon).rsqrt_()
         normalised = (inputs * scale).to(inputs.dtype)
         context.save_for_backward(normalised, weight, scale)
-        return normalised * weight
+        return torch.mul(normalised, weight)
 
     @staticmethod
     def backward(context: Any, upstream: Tensor) -> tuple[Tensor, Tensor | None, None]:
@@ -79,4 +93,4 @@ def _lora(module: Any, inputs: Tensor) -> Tensor:
     output: Tensor = module.base_layer(flat)
     down, up = (each[name].weight.to(output.dtype) for each in (module.lora_A, module.lora_B))
     narrow = functional.linear(module.lora_dropout[name](flat).to(output.dtype), down)
-    return output.addmm_(narrow * module.scaling[name], up.T).unflatten(0, inputs.shape[:-1])
+    return output.addmm_(narrow * module.scaling[name], up.T).view(*inputs.shape[:-1], -1)

@@ -130,9 +130,9 @@ def _attend(
         raise Unsupported(f"`share_prefixes` needs rows well within the model's window, {window}.")
 
     def in_stretches(heads: torch.Tensor, places: torch.Tensor | None = None) -> torch.Tensor:
-        line = heads[0].transpose(0, 1)
+        line: torch.Tensor = heads[0].transpose(0, 1)
         line = line if places is None else line.index_select(0, places)
-        return line.unflatten(0, (count, -1)).transpose(1, 2)
+        return line.view(count, -1, *line.shape[1:]).transpose(1, 2)
 
     group = query.shape[1] // key.shape[1]
     if group > 1 and query.device.type != "cpu":  # a card's masked kernel takes no groups

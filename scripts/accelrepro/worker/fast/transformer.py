@@ -4,7 +4,6 @@ At batch 1 a step only reads the weights, and all else is overhead. So the proje
 input are one product, the residual is added within another, and no module is called on the way.
 """
 
-from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -22,14 +21,26 @@ Tensor = torch.Tensor
 
 
 class Product(NamedTuple):
-    weight: Tensor  # inputs × outputs
+    weight: Tensor  # outputs × inputs
     bias: Tensor | None
+    parts: Tensor | None  # the weight again, as a batch of matrices, where that is faster
 
     def __call__(self, inputs: Tensor, residual: Tensor | None = None) -> Tensor:
-        if residual is not None:
-            output = residual.addmm_(inputs, self.weight)
-            return output if self.bias is None else output.add_(self.bias)
-        return inputs @ self.weight if self.bias is None else self.bias.addmm(inputs, self.weight)
+        is_one_row, on_cpu = len(inputs) == 1, inputs.device.type == "cpu"
+        # A CPU has a kernel of its own for one 16-bit row, which takes no addend.
+        is_best_alone = is_one_row and on_cpu and inputs.dtype != torch.float32
+        if is_one_row and torch.compiler.is_compiling() and not is_best_alone:
+            # As a sum, it fuses with its neighbours; as a product it is a library's to do.
+            output = (inputs.float() * self.weight.float()).sum(-1)[None].to(inputs.dtype)
+        elif is_one_row and self.parts is not None:
+            output = torch.bmm(inputs.expand(len(self.parts), 1, -1), self.parts).view(1, -1)
+        elif residual is not None and not is_best_alone:
+            output, residual = residual.addmm_(inputs, self.weight.T), None
+        else:
+            output = functional.linear(inputs, self.weight)
+        for addend in (self.bias, residual):
+            output = output if addend is None else output.add_(addend)
+        return output
 
 
 class Norm(NamedTuple):
@@ -55,7 +66,7 @@ class Layer(NamedTuple):
 
 
 class FusedTransformer:
-    """It shares its weights with the model, whose own forward pass still works."""
+    """It takes over the model's weights, and its head."""
 
     def __init__(self, model: Any) -> None:
         config, self._body, self._head = model.config, model.base_model, model.lm_head
@@ -67,7 +78,7 @@ class FusedTransformer:
         self._size = head_size(config)
         self._layers = list(map(_gpt2_layer if self._is_gpt2 else _llama_layer, stack_of(model)))
         self._norm = _norm(self._body.ln_f if self._is_gpt2 else self._body.norm)
-        _joined(self._head)
+        self._head.forward = _joined(self._head)
 
     def new_cache(self, batch_size: int, length: int) -> list[Tensor]:
         """Return each layer's keys, with its values as further heads."""
@@ -83,19 +94,18 @@ class FusedTransformer:
         slots: Tensor,
         seen: Tensor,
         cache: list[Tensor],
-        block: Callable[..., Tensor],
     ) -> Tensor:
-        """`seen` is batch × tokens × the cache's first slots. `block` is ours, or that compiled."""
+        """`seen` is batch × tokens × the cache's first slots."""
         hidden = self._body.get_input_embeddings()(tokens)
         rotation = None if self._is_gpt2 else self._rotation(hidden, positions)
         hidden = (hidden + self._body.wpe(positions) if self._is_gpt2 else hidden).flatten(0, 1)
         mask = torch.where(seen[:, None], 0.0, -torch.inf).to(hidden.dtype)
         for layer, kept in zip(self._layers, cache, strict=True):
-            hidden = block(layer, hidden, rotation, slots, mask, kept)
+            hidden = self._block(layer, hidden, rotation, slots, mask, kept)
         logits: Tensor = self._head(self._norm(hidden.unflatten(0, tokens.shape)[:, -1]))
         return logits
 
-    def block(
+    def _block(
         self,
         layer: Layer,
         hidden: Tensor,
@@ -191,13 +201,19 @@ def _norm(module: Any) -> Norm:
 def _joined(*layers: Any) -> Product:
     """Make one matrix of the layers' weights, and leave each layer a view of it."""
     is_turned = isinstance(layers[0], transformers.Conv1D)
-    weights = [layer.weight.data if is_turned else layer.weight.data.T for layer in layers]
-    # A CPU's fp32 kernel for one row is faster along the outputs; all others, along the inputs.
-    if weights[0].device.type == "cpu" and weights[0].dtype == torch.float32:
-        matrix = torch.cat(weights, dim=1).contiguous()
-    else:
-        matrix = torch.cat([weight.T for weight in weights]).contiguous().T
-    for layer, view in zip(layers, matrix.split([w.shape[1] for w in weights], 1), strict=True):
-        layer.weight.data = view if is_turned else view.T
-    has_bias = layers[0].bias is not None
-    return Product(matrix, torch.cat([layer.bias.data for layer in layers]) if has_bias else None)
+    weights = [layer.weight.data.T if is_turned else layer.weight.data for layer in layers]
+    matrix = torch.cat(weights).contiguous()
+    for layer, view in zip(layers, matrix.split(list(map(len, weights))), strict=True):
+        layer.weight.data = view.T if is_turned else view
+    bias = None if layers[0].bias is None else torch.cat([layer.bias.data for layer in layers])
+    return Product(matrix, bias, _in_parts(matrix))
+
+
+def _in_parts(matrix: Tensor) -> Tensor | None:
+    """On other makers' CPUs, MKL does one row's product in one thread, but a batch in several."""
+    threads = torch.get_num_threads()
+    if matrix.device.type != "cpu" or matrix.dtype != torch.float32 or threads == 1:
+        return None
+    rows, columns = matrix.shape
+    count = next(n for n in range(min(threads, rows), rows + 1) if rows % n == 0)
+    return matrix.view(count, -1, columns).mT

@@ -1,0 +1,1 @@
+"""Each module races one kind of work."""

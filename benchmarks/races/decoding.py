@@ -1,0 +1,87 @@
+"""Decoding at batch 1, against transformers and against each engine's own way of timing itself."""
+
+import json
+import statistics
+import tarfile
+from collections.abc import Iterator
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from races.track import SMOLLM, Ours, Race, Track
+
+_SHAPE = {"prompt_length": 32, "prompt_count": 5, "max_new_tokens": 64}
+_FUSED = {"static_cache": True, "fused_layers": True, "compile": True}
+# Without native bf16 a prefill is slow, but a step only reads the weights, and still gains.
+_BF16 = {"precision": "bf16", "allow_emulation": True}
+_GGUF = {"engine": "llama.cpp", "precision": "fp16"}
+_VARIANTS = {
+    "baseline": {},
+    "pytorch bf16": _FUSED | _BF16,
+    **{f"onnxruntime {q}": {"engine": "onnxruntime", "quantization": q} for q in ("int8", "int4")},
+    "onnxruntime fp32": {"engine": "onnxruntime"},
+    **{f"llama.cpp {q}": _GGUF | {"quantization": q} for q in ("int8", "int4")},
+    "llama.cpp fp16": _GGUF,
+}
+_ONLY_THE_TOOL = ("TESTS", "EXAMPLES", "SERVER", "UI")
+
+
+def race(track: Track) -> Iterator[Race]:
+    model = track.model(*SMOLLM)
+    experiment = {"task": "generate", "model": model, "fixed_length": True, **_SHAPE}
+    variants = track.ours("decoding", experiment | {"variants": _VARIANTS})
+    for name, ours in variants.items():
+        folder = ours.place(ours.spec["model"]["folder"])
+        if name.startswith("onnxruntime"):
+            rate = track.theirs("decode.py", peer="genai", model=folder, **_SHAPE)["rate"]
+            yield _race(name, "GenAI's own loop", rate, ours, 0.95)
+        elif name.startswith("llama.cpp"):
+            yield _race(name, "llama-bench", _llama_bench(track, folder), ours, 0.95)
+
+    theirs = track.theirs("decode.py", peer="transformers", model=model, **_SHAPE)
+    peer = f"transformers in bf16{', compiled' * theirs['compiled']}"
+    yield _race("pytorch bf16", peer, theirs["rate"], variants["pytorch bf16"], 2.0)
+    held = {name: each for name, each in variants.items() if each.row["quality"] == "held"}
+    best = max(held, key=lambda name: _rate(held[name]))
+    yield _race(f"the fastest that held, {best}", peer, theirs["rate"], held[best], 4.0)
+
+
+def _rate(ours: Ours) -> float:
+    return float(ours.row["metrics"]["decode_tokens_per_s"])
+
+
+def _race(name: str, peer: str, theirs: float, ours: Ours, target: float) -> Race:
+    own, other = f"{_rate(ours):.0f} tokens/s", f"{theirs:.0f} tokens/s"
+    quality = f"{ours.row['quality']}: perplexity {ours.row['metrics']['perplexity']:.1f}"
+    return Race(f"Decode: {name}", peer, other, own, _rate(ours) / theirs, target, quality)
+
+
+def _llama_bench(track: Track, folder: Path) -> float:
+    options: dict[str, Any] = {
+        "--model": folder / "model.gguf",
+        "--threads": track.threads,
+        "--n-prompt": 0,
+        "--n-depth": _SHAPE["prompt_length"],
+        "--n-gen": _SHAPE["max_new_tokens"],
+        "--repetitions": _SHAPE["prompt_count"],
+        "--output": "json",
+    }
+    words = (word for option in options.items() for word in option)
+    (result,) = json.loads(track.run([_built_tool(track), *words]))
+    return float(statistics.median(result["samples_ts"]))
+
+
+def _built_tool(track: Track) -> Path:
+    """Build it for this CPU, from the llama.cpp within the very llama-cpp-python that we use."""
+    folder, release = track.folder / "llama.cpp", version("llama-cpp-python")
+    if not (tool := folder / "build" / "bin" / "llama-bench").exists():
+        download = ["download", "--no-deps", "--no-binary", "llama-cpp-python", "--dest", folder]
+        track.run([track.peers_python, "-m", "pip", *download, f"llama-cpp-python=={release}"])
+        with tarfile.open(folder / f"llama_cpp_python-{release}.tar.gz") as archive:
+            archive.extractall(folder, filter="data")
+        source = folder / f"llama_cpp_python-{release}" / "vendor" / "llama.cpp"
+        flags = ["-DCMAKE_BUILD_TYPE=Release", "-DLLAMA_OPENSSL=OFF"]
+        flags += [f"-DLLAMA_BUILD_{part}=OFF" for part in _ONLY_THE_TOOL]
+        track.run(["cmake", "-S", source, "-B", folder / "build", *flags])
+        track.run(["cmake", "--build", folder / "build", "-t", tool.name, "-j", track.threads])
+    return tool

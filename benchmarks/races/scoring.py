@@ -1,0 +1,48 @@
+"""Multiple choice, against lm-evaluation-harness."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from accelrepro.files import read_json_lines
+from accelrepro.plan.study import Tolerance
+from races.track import SMOLLM, Race, Track, fastest
+
+_WORK = {
+    "moral_scenarios": ("mmlu/test/moral_scenarios_test.csv", "letter", [16, 32], 3.0),
+    "marketing": ("mmlu/test/marketing_test.csv", "letter", [16, 32], 1.3),
+    "ARC-Easy": ("arc_easy.jsonl", "text", [64, 128], 2.0),
+}
+
+
+def race(track: Track) -> Iterator[Race]:
+    model = track.model(*SMOLLM)
+    for name, (file, scoring, sizes, target) in _WORK.items():
+        tuned = dict.fromkeys(["share_prefixes", "fused_layers", "reuse_memory"], True)
+        experiment = {
+            "task": "evaluate",
+            "model": model,
+            "data": {"path": str(track.data / "questions" / file), "limit": 100},
+            "scoring": scoring,
+            "precision": track.precision,
+            "variants": {"tuned": tuned | {"batch_size": {"sweep": sizes}}},
+        }
+        ours = fastest(track.ours(name, experiment))
+        questions = read_json_lines(ours.place(ours.spec["data"]) / "questions.jsonl")
+        theirs = track.theirs(
+            "score.py", model=model, questions=questions, precision=track.precision
+        )
+        predictions = read_json_lines(ours.folder / "predictions.jsonl")
+        logprobs = np.concatenate([each["logprobs"] for each in predictions])
+        shift = np.abs(logprobs - theirs["logprobs"]).mean()
+        verdict = "held" if shift <= Tolerance().logprob_shift else "degraded"
+        seconds = ours.row["metrics"]["time_s"]
+        yield Race(
+            f"100 {name} questions, by {scoring}",
+            f"lm-eval, batch {theirs['batch_size']}",
+            f"{theirs['time_s']:.1f} s",
+            f"{seconds:.1f} s",
+            theirs["time_s"] / seconds,
+            target,
+            f"{verdict}: log-probabilities {shift:.1g} from theirs",
+        )

@@ -1,0 +1,130 @@
+"""Where both sides run: the kit through its workflow, and a peer in its own environment."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+import venv
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import yaml
+from huggingface_hub import snapshot_download
+
+from accelrepro.cores import usable_cores
+from accelrepro.files import read_json
+from accelrepro.worker.accelerators.cpu import Cpu
+
+ROOT = Path(__file__).resolve().parents[2]
+PEERS = ROOT / "benchmarks" / "peers"
+SMOLLM = ("HuggingFaceTB/SmolLM2-135M-Instruct", "12fd25f77366fa6b3b4b768ec3050bf629380bac")
+GPT2 = ("openai-community/gpt2", "607a30d783dfa663caf39e06633721c8d4cfcd7e")
+RESNET = ("microsoft/resnet-50", "34c2154c194f829b11125337b98c8f5f9965ff19")
+
+
+class Race(NamedTuple):
+    work: str
+    peer: str
+    theirs: str
+    ours: str
+    ratio: float | None
+    target: float | str | None
+    quality: str
+
+
+class Ours(NamedTuple):
+    """A variant, as the report has it."""
+
+    row: dict[str, Any]
+    folder: Path
+
+    @property
+    def spec(self) -> Any:
+        return read_json(self.folder / "spec.json")
+
+    @property
+    def record(self) -> Any:
+        return read_json(self.folder / "result.json")
+
+    def place(self, path: str) -> Path:
+        """Return a path of the spec, which is relative to the workflow's folder."""
+        return next(each for each in self.folder.parents if each.name == "results").parent / path
+
+
+class Track:
+    def __init__(self, data: Path, folder: Path, precision: str | None) -> None:
+        self.data, self.folder = data, folder
+        self.hardware, self.threads = Cpu().device_name(), usable_cores()
+        flags = Path("/proc/cpuinfo").read_text()
+        self.has_bf16 = bool(re.search(r"\b(avx512_|amx_)?bf16\b", flags))
+        self.precision = precision or ("bf16" if self.has_bf16 else "fp32")
+        folder.mkdir(parents=True, exist_ok=True)
+
+    def model(self, name: str, revision: str) -> str:
+        wanted = ["*config.json", "token*.json", "vocab.json", "merges.txt", "model.safetensors"]
+        return str(snapshot_download(name, revision=revision, allow_patterns=wanted))
+
+    def fresh(self, name: str) -> Path:
+        """Return an empty folder, as the workflow would not measure a run again."""
+        shutil.rmtree(self.folder / name, ignore_errors=True)
+        (self.folder / name).mkdir()
+        return self.folder / name
+
+    def ours(self, name: str, experiment: dict[str, Any]) -> dict[str, Ours]:
+        """Return the variants that ran, by name."""
+        folder, study = self.fresh(name), {"experiments": {name: experiment}}
+        (folder / "study.yaml").write_text(yaml.safe_dump(study, sort_keys=False))
+        config = ["studies=[study.yaml]", "accelerator=cpu", "strict=true"]
+        config.append(f"cache_dir={self.folder / 'cache'}")
+        snakemake = [sys.executable, "-m", "snakemake", "-s", ROOT / "Snakefile", "--cores", "8"]
+        self.run([*snakemake, "reports/summary.json", "--config", *config], folder)
+        rows = read_json(folder / "reports/summary.json")["rows"]
+        for row in (row for row in rows if row["status"] != "ok"):
+            print(f"{name}/{row['variant']}: {row['reason']}", file=sys.stderr)
+        return {r["variant"]: Ours(r, folder / r["folder"]) for r in rows if r["status"] == "ok"}
+
+    def theirs(self, script: str, **task: Any) -> Any:
+        """Give a peer's script its task, and return its answer."""
+        asked, answer = self.folder / "peer-task.json", self.folder / "peer-answer.json"
+        asked.write_text(json.dumps(task | {"threads": self.threads}, default=str))
+        answer.unlink(missing_ok=True)
+        self.run([self.peers_python, PEERS / script, asked, answer])
+        return read_json(answer)
+
+    @cached_property
+    def peers_python(self) -> Path:
+        """The peers get the very torch and transformers that the kit has."""
+        python = self.folder / "peers" / "bin" / "python"
+        if not python.exists():
+            venv.create(self.folder / "peers", with_pip=True)
+        pins = ["--constraint", ROOT / "envs" / "host.lock.txt"]
+        self.run([python, "-m", "pip", "install", *pins, "-r", PEERS / "requirements.txt"])
+        return python
+
+    def run(self, command: Sequence[Any], folder: Path | None = None) -> str:
+        variables = {
+            "OMP_NUM_THREADS": str(self.threads),
+            "ORT_DISABLE_TELEMETRY": "1",
+            "HF_HUB_DISABLE_TELEMETRY": "1",
+            "TORCHINDUCTOR_CACHE_DIR": str(self.folder / "compiled"),
+        }
+        done = subprocess.run(
+            list(map(str, command)),
+            cwd=folder or self.folder,
+            env=os.environ | variables,
+            capture_output=True,
+            text=True,
+        )
+        if done.returncode:
+            raise SystemExit(
+                f"{' '.join(done.args)} failed:\n{(done.stdout + done.stderr)[-3000:]}"
+            )
+        return done.stdout
+
+
+def fastest(variants: dict[str, Ours]) -> Ours:
+    return min(variants.values(), key=lambda each: float(each.row["metrics"]["time_s"]))

@@ -1,0 +1,92 @@
+"""Training on the same rows in the same updates, against the Trainer and TRL."""
+
+from collections.abc import Iterator
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from accelrepro.analysis.statistics import ratio_of_sums
+from accelrepro.analysis.verdict import Change
+from accelrepro.plan.study import Tolerance
+from accelrepro.worker.training.rows import Corpus, Rows
+from races.track import GPT2, SMOLLM, Ours, Race, Track
+
+_TUNED = dict.fromkeys(
+    ["packing", "skip_unused_logits", "share_prefixes", "fused_layers", "fused_loss"], True
+)
+_UPDATES = 10
+
+
+def race_gpt2(track: Track) -> Iterator[Race]:
+    model = track.model(*GPT2)
+    experiment = _experiment(track, "pretrain", "text/sentences.txt", rows_an_update=32)
+    experiment |= {"model": {"name": model, "random_weights": True}, "reuse_memory": True}
+    ours = track.ours("gpt2", experiment | {"batch_size": 32})["baseline"]
+    # The targets count on bf16's faster products.
+    targets = {"fp32": 5.0, "bf16": 2.5} if track.precision == "bf16" else {"fp32": None}
+    for precision, target in targets.items():
+        ways = [{"batch_size": size} for size in (32, 8, 4)]
+        theirs = _theirs(track, ours, "trainer", model, precision, ways)
+        peer = f"Trainer in {precision}, batch {theirs['batch_size']}"
+        yield _race("GPT-2 124M, from scratch", peer, ours, theirs, target or "5× needs bf16")
+
+
+def race_lora(track: Track) -> Iterator[Race]:
+    model = track.model(*SMOLLM)
+    experiment = _experiment(track, "finetune", "chats/alpaca.json", rows_an_update=8)
+    experiment |= {"model": model, "learning_rate": 1e-3, "sample_prompts": [], "batch_size": 4}
+    ours = track.ours("lora", experiment)["baseline"]
+    ways = [{"batch_size": size, "padding_free": size > 1} for size in (8, 4, 2, 1)]
+    theirs = _theirs(track, ours, "trl", model, track.precision, ways)
+    peer = f"TRL, batch {theirs['batch_size']}{', padding-free' * theirs['padding_free']}"
+    yield _race("LoRA on Alpaca", peer, ours, theirs, 2.0)
+    own, other = ours.row["metrics"]["peak_memory_mib"], theirs["peak_memory_mib"]
+    verdict = f"no more: {'met' if own <= other else 'missed'}"
+    yield Race("Its peak memory", peer, f"{other:,.0f} MiB", f"{own:,.0f} MiB", None, verdict, "")
+
+
+def against_their_loss(ours: Ours, their_loss_sums: list[float]) -> str:
+    """Give the report's own verdict, with the peer as the baseline."""
+    differences = np.subtract(ours.record["samples"]["loss_sums"], their_loss_sums)
+    rise = ratio_of_sums(differences, their_loss_sums)
+    change = Change("held-out loss", rise, Tolerance().loss, "{:+.1%}".format)
+    return f"{change.verdict}: held-out loss {rise.value:+.2%}"
+
+
+def _experiment(track: Track, task: str, file: str, rows_an_update: int) -> dict[str, Any]:
+    recipe = {"steps": _UPDATES, "eval_every": _UPDATES, "global_batch_size": rows_an_update}
+    held_out = {"data": str(track.data / file), "eval_limit": 2 * rows_an_update}
+    return {"task": task, "precision": track.precision, **recipe, **held_out, **_TUNED}
+
+
+def _theirs(
+    track: Track, ours: Ours, peer: str, model: str, precision: str, ways: list[dict[str, Any]]
+) -> Any:
+    """Try each way of dividing an update on the first two, and then run the fastest in full."""
+    settings = ours.spec["settings"]
+    corpus = Corpus(ours.place(ours.spec["data"]), SimpleNamespace(**settings), 1024)
+    task = {"peer": peer, "model": model, "settings": settings | {"precision": precision}}
+    task["training"] = _listed(corpus.training)
+
+    def attempt(way: dict[str, Any], updates: int, held_out: list[Any]) -> Any:
+        return way | track.theirs("train.py", **task, **way, updates=updates, held_out=held_out)
+
+    best = min(ways, key=lambda way: float(attempt(way, 2, [])["time_s"]))
+    theirs = attempt(best, _UPDATES, _listed(corpus.held_out))
+    if theirs["tokens"] != ours.row["work"]["tokens"]:
+        raise SystemExit(f"{peer} trained on {theirs['tokens']} tokens: other rows than the kit's.")
+    return theirs
+
+
+def _listed(rows: Rows) -> list[dict[str, list[int]]]:
+    taken = rows.take(range(len(rows)))
+    return [{"input_ids": row.tokens.tolist(), "labels": row.labels.tolist()} for row in taken]
+
+
+def _race(work: str, peer: str, ours: Ours, theirs: Any, target: float | str) -> Race:
+    own, other = ours.row["metrics"]["tokens_per_s"], theirs["tokens"] / theirs["time_s"]
+    quality = against_their_loss(ours, theirs["loss_sums"])
+    return Race(
+        work, peer, f"{other:.0f} tokens/s", f"{own:.0f} tokens/s", own / other, target, quality
+    )

@@ -1,0 +1,68 @@
+"""Races the kit's tuned variants against the tools that a user would pick instead.
+
+    python benchmarks/speed.py DATA [--only scoring decoding] [--folder .accelrepro/benchmarks]
+
+DATA is the folder of real data that docs/development.md describes. The peers are installed into an
+environment of their own. The kit runs through its real workflow, each race back to back with its
+peer, so leave the machine alone meanwhile. docs/speed.md has the method and the figures.
+"""
+
+import argparse
+import json
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import workflow_scale
+from races import decoding, images, scoring, training
+from races.track import Race, Track
+
+_MOST_SECONDS = {"planning_s": ("Planning 1,000 runs", 15), "report_s": ("Their report", 60)}
+
+
+def _workflow(track: Track) -> Iterator[Race]:
+    for name, seconds in workflow_scale.measure(track.fresh("workflow")).items():
+        work, most = _MOST_SECONDS[name]
+        verdict = "met" if seconds < most else "missed"
+        yield Race(work, "", "", f"{seconds:.1f} s", None, f"under {most} s: {verdict}", "")
+
+
+RACES: dict[str, Callable[[Track], Iterator[Race]]] = {
+    "scoring": scoring.race,
+    "gpt2": training.race_gpt2,
+    "lora": training.race_lora,
+    "decoding": decoding.race,
+    "images": images.race,
+    "workflow": _workflow,
+}
+
+
+def _line(race: Race) -> str:
+    ratio = "" if race.ratio is None else f"{race.ratio:.2f}×"
+    target = race.target or ""
+    if isinstance(target, float) and race.ratio:
+        target = f"{target:g}×: {'met' if race.ratio >= target else 'missed'}"
+    cells = [race.work, race.peer, race.theirs, race.ours, ratio, target, race.quality]
+    return f"| {' | '.join(map(str, cells))} |"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("data", type=Path)
+    parser.add_argument("--only", nargs="+", choices=RACES, default=list(RACES))
+    parser.add_argument("--folder", type=Path, default=Path(".accelrepro/benchmarks"))
+    parser.add_argument("--precision", choices=["fp32", "bf16"], help="bf16 where it is native")
+    options = parser.parse_args()
+    track = Track(options.data.resolve(), options.folder.resolve(), options.precision)
+    print(f"{track.hardware}, {track.threads} threads, {track.precision}\n")
+    print("| Work | Peer, at its best | Theirs | Ours | Ratio | Target | Our quality |")
+    print("|---|---|--:|--:|--:|---|---|")
+    for name in options.only:
+        races = []
+        for race in RACES[name](track):
+            print(_line(race), flush=True)
+            races.append(race._asdict())
+        (track.folder / f"{name}.json").write_text(json.dumps(races, indent=1))
+
+
+if __name__ == "__main__":
+    main()
