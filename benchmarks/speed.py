@@ -40,7 +40,9 @@ def _line(race: Race) -> str:
     ratio = "" if race.ratio is None else f"{race.ratio:.2f}×"
     target = race.target or ""
     if isinstance(target, float) and race.ratio:
-        target = f"{target:g}×: {'met' if race.ratio >= target else 'missed'}"
+        # Beside an engine's own tool the model is the same, so its quality is no part of the race.
+        is_met = race.ratio >= target and (race.quality.startswith("held") or target < 1)
+        target = f"{target:g}×: {'met' if is_met else 'missed'}"
     cells = [race.work, race.peer, race.theirs, race.ours, ratio, target, race.quality]
     return f"| {' | '.join(map(str, cells))} |"
 

@@ -8,7 +8,7 @@ import pytest
 
 from accelrepro import layout
 
-_OF_THE_HOST = ("containers", "doctor", "result_sets", "wheels")
+_OF_THE_HOST = ("containers", "doctor", "result_sets", "tuning", "wheels")
 
 
 @pytest.mark.parametrize(

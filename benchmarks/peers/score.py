@@ -12,7 +12,7 @@ def score(task: Any) -> dict[str, Any]:
     pairs = [(each["prompt"], text) for each in task.questions for text in each["continuations"]]
     requests = [Instance("loglikelihood", {}, pair, index) for index, pair in enumerate(pairs)]
     tried = []
-    for size in (4, 8, 16):
+    for size in task.sizes:
         harness = HFLM(task.model, dtype=DTYPES[task.precision], device="cpu", batch_size=size)
         harness.loglikelihood(requests[:4], disable_tqdm=True)
         started = time.perf_counter()

@@ -32,7 +32,8 @@ def race(track: Track) -> Iterator[Race]:
         return [(str(photos / folder / each["name"]), outputs[each["label"]]) for each in entries]
 
     training, held_out = labelled("data.jsonl", "train"), labelled("test_data.jsonl", "val")
-    theirs = track.theirs("adapt.py", model=model, training=training, held_out=held_out, **_RECIPE)
+    task = {"model": model, "training": training, "held_out": held_out, **_RECIPE}
+    theirs = track.theirs("adapt.py", reuse_memory=True, **task)
     seconds = ours.row["metrics"]["time_s"]
     yield Race(
         "ResNet-50 adapter, 20 epochs, fp32",

@@ -8,16 +8,17 @@ from accelrepro.files import read_json_lines
 from accelrepro.plan.study import Tolerance
 from races.track import SMOLLM, Race, Track, fastest
 
+# The file, the scoring, the best batch sizes of ours and of theirs, and the target.
 _WORK = {
-    "moral_scenarios": ("mmlu/test/moral_scenarios_test.csv", "letter", [16, 32], 3.0),
-    "marketing": ("mmlu/test/marketing_test.csv", "letter", [16, 32], 1.3),
-    "ARC-Easy": ("arc_easy.jsonl", "text", [64, 128], 2.0),
+    "moral_scenarios": ("mmlu/test/moral_scenarios_test.csv", "letter", [16, 32], [8, 16, 32], 3.0),
+    "marketing": ("mmlu/test/marketing_test.csv", "letter", [16, 32], [8, 16, 32], 1.3),
+    "ARC-Easy": ("arc_easy.jsonl", "text", [64, 128], [16, 32, 64], 2.0),
 }
 
 
 def race(track: Track) -> Iterator[Race]:
     model = track.model(*SMOLLM)
-    for name, (file, scoring, sizes, target) in _WORK.items():
+    for name, (file, scoring, sizes, their_sizes, target) in _WORK.items():
         tuned = dict.fromkeys(["share_prefixes", "fused_layers", "reuse_memory"], True)
         experiment = {
             "task": "evaluate",
@@ -29,9 +30,8 @@ def race(track: Track) -> Iterator[Race]:
         }
         ours = fastest(track.ours(name, experiment))
         questions = read_json_lines(ours.place(ours.spec["data"]) / "questions.jsonl")
-        theirs = track.theirs(
-            "score.py", model=model, questions=questions, precision=track.precision
-        )
+        task = {"model": model, "questions": questions, "precision": track.precision}
+        theirs = track.theirs("score.py", reuse_memory=True, sizes=their_sizes, **task)
         predictions = read_json_lines(ours.folder / "predictions.jsonl")
         logprobs = np.concatenate([each["logprobs"] for each in predictions])
         shift = np.abs(logprobs - theirs["logprobs"]).mean()

@@ -87,12 +87,16 @@ class Track:
             print(f"{name}/{row['variant']}: {row['reason']}", file=sys.stderr)
         return {r["variant"]: Ours(r, folder / r["folder"]) for r in rows if r["status"] == "ok"}
 
-    def theirs(self, script: str, **task: Any) -> Any:
-        """Give a peer's script its task, and return its answer."""
+    def theirs(self, script: str, reuse_memory: bool = False, **task: Any) -> Any:
+        """Give a peer's script its task, and return its answer.
+
+        Where the kit has `reuse_memory`, so has the peer: glibc takes it from the environment too.
+        """
         asked, answer = self.folder / "peer-task.json", self.folder / "peer-answer.json"
         asked.write_text(json.dumps(task | {"threads": self.threads}, default=str))
         answer.unlink(missing_ok=True)
-        self.run([self.peers_python, PEERS / script, asked, answer])
+        allocator = ["MALLOC_MMAP_MAX_=0", f"MALLOC_TRIM_THRESHOLD_={2**40}"] * reuse_memory
+        self.run(["env", *allocator, self.peers_python, PEERS / script, asked, answer])
         return read_json(answer)
 
     @cached_property

@@ -10,7 +10,7 @@ from accelrepro.analysis.statistics import ratio_of_sums
 from accelrepro.analysis.verdict import Change
 from accelrepro.plan.study import Tolerance
 from accelrepro.worker.training.rows import Corpus, Rows
-from races.track import GPT2, SMOLLM, Ours, Race, Track
+from races.track import GPT2, SMOLLM, Ours, Race, Track, fastest
 
 _TUNED = dict.fromkeys(
     ["packing", "skip_unused_logits", "share_prefixes", "fused_layers", "fused_loss"], True
@@ -35,15 +35,23 @@ def race_gpt2(track: Track) -> Iterator[Race]:
 def race_lora(track: Track) -> Iterator[Race]:
     model = track.model(*SMOLLM)
     experiment = _experiment(track, "finetune", "chats/alpaca.json", rows_an_update=8)
-    experiment |= {"model": model, "learning_rate": 1e-3, "sample_prompts": [], "batch_size": 4}
-    ours = track.ours("lora", experiment)["baseline"]
+    experiment |= {"model": model, "learning_rate": 1e-3, "sample_prompts": []}
+    experiment["variants"] = {"tuned": {"batch_size": {"sweep": [2, 4]}}}
+    variants = track.ours("lora", experiment)
+    ours = fastest(variants)
     ways = [{"batch_size": size, "padding_free": size > 1} for size in (8, 4, 2, 1)]
     theirs = _theirs(track, ours, "trl", model, track.precision, ways)
     peer = f"TRL, batch {theirs['batch_size']}{', padding-free' * theirs['padding_free']}"
+    other = theirs["peak_memory_mib"]
+    ours = fastest({k: each for k, each in variants.items() if _memory(each) <= other} or variants)
     yield _race("LoRA on Alpaca", peer, ours, theirs, 2.0)
-    own, other = ours.row["metrics"]["peak_memory_mib"], theirs["peak_memory_mib"]
+    own = _memory(ours)
     verdict = f"no more: {'met' if own <= other else 'missed'}"
     yield Race("Its peak memory", peer, f"{other:,.0f} MiB", f"{own:,.0f} MiB", None, verdict, "")
+
+
+def _memory(ours: Ours) -> float:
+    return float(ours.row["metrics"]["peak_memory_mib"])
 
 
 def against_their_loss(ours: Ours, their_loss_sums: list[float]) -> str:
@@ -66,7 +74,12 @@ def _theirs(
     """Try each way of dividing an update on the first two, and then run the fastest in full."""
     settings = ours.spec["settings"]
     corpus = Corpus(ours.place(ours.spec["data"]), SimpleNamespace(**settings), 1024)
-    task = {"peer": peer, "model": model, "settings": settings | {"precision": precision}}
+    task: dict[str, Any] = {
+        "peer": peer,
+        "model": model,
+        "settings": settings | {"precision": precision},
+    }
+    task["reuse_memory"] = settings["reuse_memory"]
     task["training"] = _listed(corpus.training)
 
     def attempt(way: dict[str, Any], updates: int, held_out: list[Any]) -> Any:

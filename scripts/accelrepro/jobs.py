@@ -32,6 +32,7 @@ def preprocess(plan: Plan, key: str) -> None:
     from accelrepro.data.prepare import PREPARERS
     from accelrepro.data.prepare.source import Source
     from accelrepro.data.selection import Selection
+    from accelrepro.plan.checksums import Checksums
 
     # Or transformers would warn of a host without torch, which its tokenizers do not need.
     os.environ.setdefault("TRANSFORMERS_NO_ADVISORY_WARNINGS", "1")
@@ -43,6 +44,9 @@ def preprocess(plan: Plan, key: str) -> None:
         found = plan.find(source)
         sources[role] = Source(found.files, Selection(**source.options), found.root)
     facts = PREPARERS[preparation.format](sources, preparation.folder, **preparation.options)
+    # Or what is new would be kept under the name of what was there before.
+    for found in filter(None, (source.local for source in preparation.inputs.values())):
+        Checksums().check_unchanged(found)
     write_json(preparation.manifest, {"format_version": 1, "facts": facts})
 
 

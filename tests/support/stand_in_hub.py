@@ -17,6 +17,7 @@ class StandInHub(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.commits, self.gated, self.cut_short = {}, {}, set()
+        self.garbled, self.throttled = set(), set()
         self.requests, self.bytes_sent, self.sent_elsewhere = [], {}, []
         threading.Thread(target=self.serve_forever, daemon=True).start()
 
@@ -48,6 +49,8 @@ class _Handler(BaseHTTPRequestHandler):
         match = _LISTING.fullmatch(path) or _FILE.fullmatch(path)
         if not match or match["repo"] not in hub.commits:
             return self.reply(404, {"X-Error-Code": "RepoNotFound"})
+        if match["repo"] in hub.throttled:
+            return self.reply(429, {"Retry-After": 0})
         commits = hub.commits[match["repo"]]
         commit = list(commits)[-1] if match["at"] in (None, "main") else match["at"]
         if commit not in commits:
@@ -74,6 +77,8 @@ class _Handler(BaseHTTPRequestHandler):
         self.end_headers()
         if name in self.server.cut_short:
             body = body[: len(body) // 2]
+        if name in self.server.garbled:
+            body = body[::-1]
         with suppress(ConnectionError):
             for start in range(0, len(body) if self.command == "GET" else 0, 1 << 16):
                 self.wfile.write(body[start : start + (1 << 16)])

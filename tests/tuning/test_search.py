@@ -66,11 +66,13 @@ def test_the_preset_keeps_what_helps_and_holds():
         if settings["engine"] in ("llama.cpp", "tensorrt-llm") or settings["graphs"]:
             return "unsupported"
         if settings["engine"] == "onnxruntime":
+            if settings["precision"] != "fp32":
+                return "unsupported"
             return 9 if settings["quantization"] == "int8" else 2
         return 1 + settings["fused_layers"] + (settings["precision"] == "bf16")
 
     best, tried = search(device, "generate", preset="fastest", batch_size=1)
-    assert best.changes == {"engine": "onnxruntime", "quantization": "int8"}
+    assert best.changes == {"engine": "onnxruntime", "precision": "fp32", "quantization": "int8"}
     assert sum(changes.get("engine") == "llama.cpp" for changes in tried) == 1
     best, _ = search(device, "generate", preset="fastest", batch_size=1, engine="pytorch")
     assert best.changes == {"static_cache": True, "fused_layers": True, "precision": "bf16"}

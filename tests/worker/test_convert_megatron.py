@@ -245,3 +245,14 @@ def test_missing_and_cut_files(split):
     (folder / "latest_checkpointed_iteration.txt").write_text("7")
     with pytest.raises(UserError, match="points to 'iter_0000007'"):
         open_weights(folder, model.config)
+
+
+def test_a_grouped_query_model_goes_to_four_shards_and_back(tmp_path):
+    model = tiny_model(num_attention_heads=8, num_key_value_heads=4)
+    weights, config = model.state_dict(), model.config
+    for name, ranks in (("one", 1), ("four", 4), ("one again", 1)):
+        write_megatron(weights, config, tmp_path / name, ranks, 1)
+        weights = open_weights(tmp_path / name, config)
+    torch.testing.assert_close(dict(weights), dict(model.state_dict()), rtol=0, atol=0)
+    with pytest.raises(UserError, match="num_key_value_heads"):
+        write_megatron(weights, config, tmp_path / "eight", 8, 1)

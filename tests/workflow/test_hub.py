@@ -2,13 +2,14 @@
 
 import csv
 import shutil
+from pathlib import Path
 
 import pytest
 import transformers
 import yaml
 
 from accelrepro import layout
-from accelrepro.files import read_json_lines, sha256_of
+from accelrepro.files import read_json, read_json_lines, sha256_of
 from support import tiny_models
 from support.planning import plan_of
 from support.project import JSON, PDF
@@ -126,3 +127,22 @@ def test_a_url_is_fetched_whole_and_checked_and_gets_no_token(project, hub, qwen
     (prepared,) = project.folder.glob("cache/prepared/*/questions.jsonl")
     assert len(read_json_lines(prepared)) == 64
     assert {authorization for _, _, authorization in hub.requests} == {None}
+
+
+def test_a_download_that_is_throttled_cut_or_garbled_says_so_and_is_then_made_whole(
+    project, hub, qwen2
+):
+    hub.add("org/model", qwen2)
+    project.study(quiz={"task": "evaluate", "model": "org/model", "data": QUESTIONS})
+    for mishap, name, message in [
+        (hub.throttled, "org/model", "is limiting requests"),
+        (hub.cut_short, "model.safetensors", "or broke off"),
+        (hub.garbled, "model.safetensors", "with the wrong checksum"),
+    ]:
+        mishap.add(name)
+        assert message in project.run("download", succeeds=False)
+        mishap.clear()
+    project.run("download")
+    (manifest,) = project.folder.glob("cache/**/source.json")
+    (weights,) = (file for file in read_json(manifest)["files"] if file.endswith(".safetensors"))
+    assert sha256_of(Path(weights)) == sha256_of(qwen2 / "model.safetensors")

@@ -3,7 +3,9 @@
 import json
 import os
 import resource
+import shutil
 import signal
+import subprocess
 from functools import partial
 
 import psutil
@@ -11,7 +13,12 @@ import pytest
 
 from support import tiny_models
 from support.project import JSON, PDF
+from support.stand_in_worker import stand_in_worker
 from support.tiny_models import QUESTIONS, SENTENCES, STORY
+
+STEPS = 150
+QUICK = {"task": "command", "command": ["true"], "quality_metric": "score"}
+QUICK |= {"quality_direction": "higher"}
 
 
 def quiz(model, **keys):
@@ -23,17 +30,31 @@ def worker_of(snakemake):
     return next(child for child in children if "accelrepro.worker" in child.cmdline())
 
 
-@pytest.fixture
-def long_training(project, gpt2):
-    project.configure(checkpoint_every_s=0.2)
-    project.study(train={"task": "pretrain", "model": gpt2, "data": SENTENCES, "steps": 250})
+def start_training(project, model, **settings):
+    """Return the workflow's process, once there is a checkpoint."""
+    project.configure(checkpoint_every_s=0.1)
+    project.study(train={"task": "pretrain", "model": model, "data": SENTENCES, **settings})
     # As at a terminal: a shell starts background jobs, such as this test run, deaf to Ctrl-C.
     listen = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
     process = project.start(JSON, start_new_session=True, preexec_fn=listen)
     project.wait_for("results/**/checkpoints/*/progress.json", process)
+    return process
+
+
+@pytest.fixture
+def long_training(project, gpt2):
+    process = start_training(project, gpt2, steps=STEPS)
     yield process
     process.kill()
     process.wait()
+
+
+def with_own_mounts(script):
+    """Return a prefix that runs a shell script, with the command as `$@`, in a namespace."""
+    unshare = ["unshare", "--map-root-user", "--mount"]
+    if not shutil.which("unshare") or subprocess.run([*unshare, "true"]).returncode:
+        pytest.skip("this user may not make a mount namespace")
+    return [*unshare, "sh", "-c", script, "sh"]
 
 
 def test_the_middle_variant_runs_out_of_memory(project, tmp_path):
@@ -68,7 +89,7 @@ def test_a_crash_is_a_row_and_the_next_call_resumes_it(project, long_training):
     crashed = project.records
     project.run(JSON)
     record = project.record("train/baseline")
-    assert record["metrics"]["steps"] == 250 and record["observed"]["resumed_at_step"] > 0
+    assert record["metrics"]["steps"] == STEPS and record["observed"]["resumed_at_step"] > 0
     assert crashed.items() < project.records.items()
 
 
@@ -101,10 +122,84 @@ def test_a_run_orphaned_by_kill_9_is_awaited_and_not_repeated(project, long_trai
     assert len(project.records) == 1 and project.rows["train/baseline"]["status"] == "ok"
 
 
-def test_a_run_past_the_time_limit_is_a_row(project, qwen2):
-    project.study(quiz=quiz(qwen2))
-    project.run(JSON, "--config", "time_limit_s=0.01")
-    assert project.rows["quiz/baseline"]["status"] == "timed_out"
+def test_after_kill_9_of_everything_a_checkpoint_cut_short_is_passed_over(project, long_training):
+    os.killpg(long_training.pid, signal.SIGKILL)
+    long_training.communicate()
+    for progress in project.folder.glob("results/**/progress.json"):
+        os.truncate(progress, 10)
+    shutil.rmtree(project.folder / ".snakemake")
+    project.run(JSON)
+    record = project.record("train/baseline")
+    assert record["metrics"]["steps"] == STEPS and "resumed_at_step" not in record["observed"]
+
+
+def test_kill_9_of_one_rank_ends_the_others_and_the_next_call_resumes(project, gpt2):
+    process = start_training(project, gpt2, processes=2, steps=60)
+    family = psutil.Process(process.pid).children(recursive=True)
+    next(each for each in family if each.environ().get("RANK") == "1").kill()
+    process.communicate()
+    assert project.rows["train/baseline"]["status"] == "failed"
+    assert not psutil.wait_procs(family, timeout=10)[1]
+    project.run(JSON)
+    record = project.record("train/baseline")
+    assert record["metrics"]["steps"] == 60 and record["observed"]["resumed_at_step"] > 0
+
+
+def test_a_worker_that_hangs_is_a_row_until_it_is_asked_for_again(project):
+    script = "import os, time; os.path.exists('stuck') and time.sleep(3600)"
+    (project.folder / "stuck").touch()
+    project.configure(time_limit_s=1, python=stand_in_worker(project.folder, script))
+    project.study(first=QUICK)
+    assert "stopped after 1 s" in project.run(JSON)
+    assert project.rows["first/baseline"]["status"] == "timed_out"
+    (project.folder / "stuck").unlink()
+    project.run(JSON, "--config", "retry=timed_out", "time_limit_s=600")
+    assert project.rows["first/baseline"]["status"] == "ok"
+
+
+def test_a_kill_by_the_kernel_for_memory_is_told_from_any_other(project):
+    counter = project.folder / "vmstat"
+    counter.write_text("oom_kill 0\n")
+    # All that the kernel shows: a SIGKILL, and one more in its count.
+    script = "import os; os.system('echo oom_kill 1 > vmstat'); os.kill(os.getpid(), 9)"
+    project.configure(python=stand_in_worker(project.folder, script))
+    project.study(first=QUICK)
+    project.prefix = with_own_mounts('mount --bind vmstat /proc/vmstat && exec "$@"')
+    assert "The kernel killed it for want of memory" in project.run(JSON)
+    assert project.rows["first/baseline"]["status"] == "out_of_memory"
+
+
+def test_a_full_disk_stops_the_workflow_and_loses_no_finished_run(project, tmp_path):
+    model = tiny_models.save(tmp_path / "model", "gpt2", vocab_size=50_000)  # 6 MB
+    train = {"task": "pretrain", "model": model, "data": SENTENCES, "steps": 1, "eval_limit": 2}
+    project.study(train=train | {"variants": {"first": {}, "second": {"seed": 1}}})
+    (project.folder / "results").mkdir()
+    small_disk = 'mount -t tmpfs -o size=10m none results; "$@"; s=$?; cp -a results kept; exit $s'
+    project.prefix = with_own_mounts(small_disk)
+    assert "train/second: the disk is full" in project.run(JSON, succeeds=False)
+
+    (project.folder / "kept").replace(project.folder / "results")
+    project.prefix, before = [], project.records
+    project.run(JSON)
+    assert len(before) == 1 and before.items() < project.records.items()
+    assert [row["status"] for row in project.rows.values()] == ["ok", "ok"]
+
+
+def test_a_file_edited_while_the_workflow_runs_is_not_measured_under_its_old_name(project):
+    (project.folder / "notes.txt").write_text("one")
+    editor = stand_in_worker(project.folder, "open('notes.txt', 'w').write('two')")
+    project.configure(python=editor)
+    project.study(first=QUICK, second=QUICK | {"inputs": "notes.txt"})
+    assert "was edited while the workflow ran" in project.run(JSON, succeeds=False)
+    assert len(project.records) == 1
+
+
+def test_two_runs_never_share_a_device_however_many_cards_and_cores(project):
+    script = "import os, time; os.mkdir('card'); time.sleep(1); os.rmdir('card')"
+    project.configure(accelerator="cuda", python=stand_in_worker(project.folder, script, cards=2))
+    project.study(first=QUICK, second=QUICK)
+    project.run(JSON)
+    assert [row["status"] for row in project.rows.values()] == ["ok", "ok"]
 
 
 def test_bad_data_anywhere_stops_the_workflow_before_any_run(project, qwen2):

@@ -1,6 +1,7 @@
 """One study's life: what each change reruns, through the real workflow."""
 
 import json
+import os
 import re
 import shutil
 
@@ -15,7 +16,9 @@ NOTHING = "Nothing to be done"
 def write_study(project, title="A study", **fast):
     train = {"task": "pretrain", "model": "./model", "data": SENTENCES, "learning_rate": 3e-3}
     variants = {"plain": {"batch_size": 32}, "fast": {"extends": "plain", "packing": True} | fast}
-    read = {"task": "perplexity", "model": {"from": "train/plain"}, "data": STORY}
+    read = {"task": "perplexity", "model": {"from": "train/plain"}, "data": "story.txt"}
+    if not (project.folder / "story.txt").exists():
+        shutil.copy(STORY, project.folder)
     project.study(title, train=train | {"variants": variants}, read=read)
 
 
@@ -116,3 +119,28 @@ def test_the_dag_has_every_stage_and_runs_take_turns(project, gpt2):
     jobs = re.findall(r"output: results/\S+/(\w+-r\d)-.*?priority: (\d+)", output, re.DOTALL)
     order = [name for name, _ in sorted(jobs, key=lambda job: -int(job[1]))]
     assert order == [f"{name}-r{n}" for n in (1, 2) for name in ("plain", "fast", "baseline")]
+
+
+def test_a_record_that_is_cut_short_is_restored_and_not_measured_again(finished):
+    before = finished.records
+    record = finished.folder / next(iter(before))
+    os.truncate(record, 100)
+    finished.run(JSON)
+    assert finished.records == before
+
+    for each in (record, record.with_name(".result.json")):
+        os.truncate(each, 100)
+    assert "is damaged" in finished.run(JSON, succeeds=False)
+
+
+def test_a_data_file_edited_in_place_is_measured_again_whatever_its_size_and_time(finished):
+    story = finished.folder / "story.txt"
+    before, status = finished.records, story.stat()
+    with story.open("r+b") as file:
+        file.write(b"Zzz")
+    os.utime(story, ns=(status.st_atime_ns, status.st_mtime_ns))
+    earlier = finished.rows["read/baseline"]["metrics"]["perplexity"]
+    finished.run(JSON)
+    (added,) = finished.records.keys() - before.keys()
+    assert "/read/" in added and before.items() < finished.records.items()
+    assert finished.rows["read/baseline"]["metrics"]["perplexity"] != earlier

@@ -6,7 +6,7 @@ from statistics import fmean, stdev
 from typing import Any
 
 from accelrepro.analysis import accuracy
-from accelrepro.analysis.results import Results
+from accelrepro.analysis.results import Results, chosen_in
 from accelrepro.analysis.scaling import LAYOUT
 from accelrepro.analysis.summary import Flag
 from accelrepro.data.prompts import LETTERS
@@ -140,6 +140,8 @@ def _drift(case: Case) -> str | None:
         return tr(
             "Its runs and the baseline's were not all on the same hardware, so it has no speed-up."
         )
+    if any(chosen_in(record) != case.results.chosen for record in case.results.records):
+        return tr("Its repeats ran with different tuned settings; the first one's are shown.")
     records = [*case.baseline.records, *case.results.records]
     versions: dict[str, set[str | None]] = {}
     for record in records:

@@ -26,6 +26,15 @@ class Results:
     def is_ok(self) -> bool:
         return all(record.status == "ok" for record in self.records)
 
+    @property
+    def chosen(self) -> dict[str, Any]:
+        """Return the settings that tuning chose for the first repeat."""
+        return chosen_in(self.first)
+
     def values(self, metric: str) -> list[float]:
         values = (record.metrics.get(metric) for record in self.records)
         return [value for value in values if value is not None]
+
+
+def chosen_in(record: Record) -> dict[str, Any]:
+    return dict(record.observed.get("tuning", {}).get("chosen", {}))

@@ -29,6 +29,7 @@ from accelrepro.language import recorded, tr
 from accelrepro.plan.schema import Input, Plan, PlannedExperiment, PlannedVariant
 from accelrepro.plan.study import DATA_ROLES
 from accelrepro.plan.tasks import TASKS
+from accelrepro.plan.techniques import LOSSY
 from accelrepro.records import Record, records_digest
 
 _TIMED = ("_s", "_ms", "_s_with_prompt", "utilisation", "bandwidth_share")
@@ -126,6 +127,8 @@ class _Ladder:
         results, first_run = self._results[variant.name], self._plan.runs[variant.runs[0]]
         # `only` may have left the rung below out.
         below = self._variants.get(variant.extends or "", self._planned.variants[0])
+        work = [first_run.identity[key] for key in _NAMES_THE_WORK]
+        lossy = {name: value for name, value in results.chosen.items() if name in LOSSY}
         row = Row(
             machine=self._plan.machine,
             study=self._study,
@@ -133,8 +136,8 @@ class _Ladder:
             variant=variant.name,
             folder=None if first_run.skip_reason else first_run.folder.as_posix(),
             extends=None if below is variant else below.name,
-            settings=variant.settings,
-            settings_digest=digest([first_run.identity[key] for key in _NAMES_THE_WORK])[:12],
+            settings=variant.settings | results.chosen,
+            settings_digest=digest(work + [lossy] * bool(lossy))[:12],
             work=results.first.work,
             changes={k: v for k, v in variant.settings.items() if below.settings.get(k, v) != v},
             **_status(results),
@@ -152,7 +155,6 @@ class _Ladder:
         row.metrics = self._metrics(results)
         row.times_s, row.phases_s = results.values("time_s"), results.first.phases_s
         row.observed = results.first.observed
-        row.settings = row.settings | row.observed.get("tuning", {}).get("chosen", {})
         row.rank_memory_mib = results.first.samples.get("rank_memory_mib", [])
         row.subjects, row.curves = _subjects(results), _curves(results.history)
         row.classes, row.answers = class_errors(results), results.answers

@@ -16,7 +16,7 @@ from huggingface_hub.utils import (  # type: ignore[attr-defined]
 from accelrepro.data import hub
 from accelrepro.data.sources import Download, Found
 from accelrepro.errors import UserError
-from accelrepro.files import replacing, write_text
+from accelrepro.files import replacing, sha256_of, write_text
 from accelrepro.terminal import say
 
 _TIMEOUT_S = 60
@@ -35,7 +35,10 @@ def fetch(download: Download, commit: str | None) -> None:
             _stream(url, build_hf_headers(), files[0], download.first_lines)
     else:
         commit, files = hub.fetch(download, commit)
-    found = Found.of_files((file.absolute() for file in files), commit)
+    checksums = {file.absolute(): sha256_of(file) for file in files}
+    for file, checksum in checksums.items():
+        hub.discard_if_damaged(file, checksum)
+    found = Found.of(checksums).model_copy(update={"revision": commit})
     found.verify(download.sha256, download.name)
     write_text(download.manifest, found.model_dump_json(indent=1))
 

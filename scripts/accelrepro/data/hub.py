@@ -54,6 +54,18 @@ def fetch(download: Download, commit: str | None) -> tuple[str, list[Path]]:
     return commit, [Path(path) for path in paths]
 
 
+def discard_if_damaged(file: Path, sha256: str) -> None:
+    """The cache names a large file by the sha256 that the Hub gave, but checks only its size."""
+    blob = file.resolve()
+    if blob.parent.name == "blobs" and len(blob.name) == len(sha256) and blob.name != sha256:
+        blob.unlink()
+        file.unlink()
+        raise UserError(
+            f"{file.name} came from {ENDPOINT} with the wrong checksum, and has been deleted. Run "
+            "the same command again, or set HF_ENDPOINT to another mirror."
+        )
+
+
 def file_url(download: Download, commit: str | None, name: str) -> str:
     assert download.hub
     return hf.hf_hub_url(download.hub, name, repo_type=_repo_type(download), revision=commit)
@@ -81,11 +93,17 @@ def explained(download: Download) -> Iterator[None]:
             raise Unavailable(
                 f"{name} is not at {endpoint} (HTTP 404). Check the name, {instead}"
             ) from None
+        if status == 429:
+            raise UserError(
+                f"{endpoint} is limiting requests for {name} (HTTP 429). Wait a few minutes, or "
+                "set HF_TOKEN, and run the same command: what has arrived is kept."
+            ) from None
         raise UserError(f"{endpoint} answered HTTP {status} for {name}. Try again later.") from None
     except _UNREACHABLE:
         raise Unreachable(
-            f"{name} is not downloaded yet, and {endpoint} cannot be reached. Run the `download` "
-            f"target where there is a network, set HF_ENDPOINT to a mirror, {instead}"
+            f"{name} is not downloaded yet, and {endpoint} cannot be reached, or broke off. Run "
+            "the `download` target again, or where there is a network, set HF_ENDPOINT to a "
+            f"mirror, {instead}"
         ) from None
 
 

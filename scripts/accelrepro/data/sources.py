@@ -68,11 +68,6 @@ class Found(BaseModel):
         return cls(files=list(checksums), sha256=sha256, root=root)
 
     @classmethod
-    def of_files(cls, files: Iterable[Path], revision: str | None = None) -> "Found":
-        found = cls.of({file: sha256_of(file) for file in files})
-        return found.model_copy(update={"revision": revision})
-
-    @classmethod
     def of_model(cls, folder: Path) -> "Found":
         files = sorted(folder.glob("adapter_*")) or model_files(folder, weights=True)
         return cls.of({file: sha256_of(file) for file in files}, root=folder)

@@ -1,8 +1,8 @@
 """Which attempt of each run the report uses: the latest, or a new one if it is due a retry."""
 
-import shutil
 from collections.abc import Collection
 
+from accelrepro.files import replacing
 from accelrepro.plan.schema import Plan, Run
 from accelrepro.records import SPARE_RECORD, read_record
 
@@ -11,10 +11,20 @@ def choose_attempts(plan: Plan) -> None:
     for run in plan.runs.values():
         numbers = (folder.name.removeprefix("attempt-") for folder in run.home.glob("attempt-*"))
         run.attempt = max((int(number) for number in numbers if number.isdecimal()), default=1)
-        if (spare := run.folder / SPARE_RECORD).exists() and not run.record.exists():
-            shutil.copyfile(spare, run.record)
+        _restore_from_the_spare(run)
         if run.record.exists() and _is_due_again(run, plan.makers_of(run), plan.config.retry):
             run.attempt += 1
+
+
+def _restore_from_the_spare(run: Run) -> None:
+    """Only what is missing or cut short: a record that was edited is its owner's affair."""
+    if not (spare := run.folder / SPARE_RECORD).exists():
+        return
+    whole = spare.read_bytes()
+    left = run.record.read_bytes() if run.record.exists() else b""
+    if len(left) < len(whole) and whole.startswith(left):
+        with replacing(run.record) as file:
+            file.write(whole)
 
 
 def _is_due_again(run: Run, makers: list[Run], retry: Collection[str]) -> bool:

@@ -4,6 +4,8 @@ from pathlib import Path
 from typing import Any
 
 from accelrepro import layout
+from accelrepro.data.sources import Found
+from accelrepro.errors import UserError
 from accelrepro.files import read_json, sha256_of, write_json
 
 
@@ -28,6 +30,19 @@ class Checksums:
             current[str(file)] = entry
         self._sources[source] = current
         return self.remembered(source)
+
+    def check_unchanged(self, found: Found) -> None:
+        """Refuse files that are no longer those by which the plan named its runs."""
+        known = (source for source in self._sources if str(found.files[0]) in self._sources[source])
+        now = self.of(next(known, ""), found.files)
+        if (
+            Found.of({Path(path): each for path, each in now.items()}, found.root).sha256
+            != found.sha256
+        ):
+            raise UserError(
+                f"{found.root or found.files[0]} was edited while the workflow ran. Run the same "
+                "command again: it measures what the edit changes."
+            )
 
     def remembered(self, source: str) -> dict[str, str]:
         return {path: entry["sha256"] for path, entry in self._sources.get(source, {}).items()}

@@ -39,7 +39,9 @@ def conversion_for(plan: Plan, run: Run, settings: Mapping[str, Any]) -> Convers
             "seed": settings["seed"] if is_random else 0,
         }
     )
-    source = [run.identity["model"], plan.accelerator, TASKS["convert"].method_version]
+    where = plan.config.model_dump(include={"python", "container", "image", "base_image"})
+    source = [run.identity["model"], plan.machine, plan.accelerator, where]
+    source.append(TASKS["convert"].method_version)
     name = f"{kind}-{digest([*source, converting.identity()])[:12]}"
     return Conversion(engine, converting, plan.config.cache / "converted" / name)
 

@@ -49,8 +49,10 @@ def _tuning(
 ) -> Tuning | None:
     if not (settings := variant.settings.left_to_tuning()):
         return None
-    name = f"{layout.slug(variant.name)}-tuning-{digest(identity | {'repeat': None})[:10]}"
-    return Tuning(settings=settings, tolerance=experiment.keys.tolerance, folder=home.parent / name)
+    tolerance = experiment.keys.tolerance
+    shared = digest(identity | {"repeat": None, "tolerance": tolerance.model_dump()})
+    name = f"{layout.slug(variant.name)}-tuning-{shared[:10]}"
+    return Tuning(settings=settings, tolerance=tolerance, folder=home.parent / name)
 
 
 class StudyPlanner:

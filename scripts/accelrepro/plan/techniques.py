@@ -31,20 +31,20 @@ GAMBLES: list[Step] = [
     {"compile": True},
 ]
 
+
+def _ever_fewer_bits(engine: str, precision: str) -> list[Step]:
+    whole = {"engine": engine, "precision": precision}
+    return [whole, *(whole | {"quantization": bits} for bits in ("int8", "int4"))]
+
+
 # Each list starts again from the study's own settings, and ends at a step that loses quality.
 OTHER_ENGINES: list[list[Step]] = [
     [{"engine": "tensorrt-llm", "precision": "bf16"}],
-    [
-        {"engine": "llama.cpp", "precision": "fp16"},
-        {"engine": "llama.cpp", "precision": "fp16", "quantization": "int8"},
-        {"engine": "llama.cpp", "precision": "fp16", "quantization": "int4"},
-    ],
-    [
-        {"engine": "onnxruntime"},
-        {"engine": "onnxruntime", "quantization": "int8"},
-        {"engine": "onnxruntime", "quantization": "int4"},
-    ],
+    _ever_fewer_bits("llama.cpp", "fp16"),
+    _ever_fewer_bits("onnxruntime", "fp32"),  # on a CPU
+    _ever_fewer_bits("onnxruntime", "fp16"),  # on a card
 ]
 
 _STEPS = [*SAVINGS, *GAMBLES, *(step for steps in OTHER_ENGINES for step in steps)]
+LOSSY = {"engine", "precision", "quantization"}
 TUNABLE = {"batch_size", *(name for step in _STEPS for name in step)}

@@ -23,6 +23,7 @@ from accelrepro.plan.schema import Input, Plan, Run
 from accelrepro.plan.study import DATA_ROLES, DataSource, ModelSource
 from accelrepro.plan.tasks import TASKS
 from accelrepro.plan.tasks.base import Task
+from accelrepro.plan.techniques import TUNABLE
 from accelrepro.records import Record
 from accelrepro.result_sets.manifest import MANIFEST, PREDICTIONS, STEPS, ListedStudy, Pin
 from accelrepro.result_sets.reading import ResultSet, refusing
@@ -151,6 +152,10 @@ def _as_measured(run: Run, record: Record) -> dict[str, Any]:
     stated = record.spec.get("settings", run.settings)
     if kind.model_config.get("extra") != "allow":  # what a later release added, at its default
         stated = {name: value for name, value in stated.items() if name in kind.model_fields}
+    if stated.get("preset"):  # which tells what the study wrote from what it left alone
+        unwritten = TUNABLE & stated.keys() - run.identity["settings"].keys()
+        untouched = {name for name in unwritten if stated[name] == kind.model_fields[name].default}
+        stated = {name: value for name, value in stated.items() if name not in untouched}
     settings = kind.model_validate(stated)
     run.identity["settings"] = settings.identity()
     run.identity["method_version"] = record.spec.get(

@@ -43,6 +43,7 @@ def on_its_engine(
     if outcome["status"] == "ok":
         outcome["phases_s"]["converting"] = converted["metrics"]["time_s"]
         facts = {name: converted["metrics"][name] for name in ("size_mib", "max_abs_error")}
+        facts["packages"] = converted["packages"]  # they may have been upgraded since
         outcome["observed"] |= {"conversion": facts, "parameters": converted["parameters"]}
     return outcome
 

@@ -1,11 +1,13 @@
 """A run's model and data as they are on disk, for its worker and for its record."""
 
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 from accelrepro.data.sources import Found
 from accelrepro.errors import UserError
 from accelrepro.files import read_json
+from accelrepro.plan.checksums import Checksums
 from accelrepro.plan.schema import Input, Plan, Run
 from accelrepro.records import read_record
 
@@ -31,6 +33,7 @@ class ModelInputs:
         if run.models and run.models[0].checkpoint:
             self._sources["checkpoint"] = run.models[0].checkpoint
         self._found = {role: plan.find(source) for role, source in self._sources.items()}
+        _check_unchanged(self._sources.values())
 
     def checksums(self) -> dict[str, dict[str, Any]]:
         return _checksums(self._sources, self._found)
@@ -62,6 +65,12 @@ class RunInputs:
         self._run, self._preparation = run, plan.preparations[run.preparation]
         self.model = ModelInputs(plan, run)
         self._found = {role: plan.find(each) for role, each in self._preparation.inputs.items()}
+        # Other data was copied as it was prepared.
+        _check_unchanged(
+            source
+            for source in self._preparation.inputs.values()
+            if source.local and (run.task == "command" or source.local.files[0].suffix == ".bin")
+        )
 
     def for_record(self) -> dict[str, Any]:
         inputs = self.model.checksums() | _checksums(self._preparation.inputs, self._found)
@@ -78,6 +87,11 @@ class RunInputs:
             "data": str(self._preparation.folder),
             "places": {name: str(path.absolute()) for name, path in places.items()},
         }
+
+
+def _check_unchanged(sources: Iterable[Input]) -> None:
+    for found in filter(None, (source.local for source in sources)):
+        Checksums().check_unchanged(found)
 
 
 def _checksums(sources: dict[str, Input], found: dict[str, Found]) -> dict[str, dict[str, Any]]:

@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+import shutil
 import signal
 import socket
 from pathlib import Path
@@ -9,6 +10,7 @@ from typing import Any, NoReturn
 
 from accelrepro import layout
 from accelrepro.cores import usable_cores
+from accelrepro.errors import UserError
 from accelrepro.files import lock, read_json, write_json
 from accelrepro.plan.schema import Plan, Run
 from accelrepro.plan.tasks import TASKS
@@ -16,9 +18,10 @@ from accelrepro.supervisor import nodes
 from accelrepro.supervisor.launch import Environment, Launch, Meeting
 from accelrepro.supervisor.process import Ending, run_to_the_end
 from accelrepro.terminal import say
-from accelrepro.worker.protocol import EXIT_STOPPED, FAILURES, OUTCOME, STOPPED
+from accelrepro.worker.protocol import EXIT_DISK_FULL, EXIT_STOPPED, FAILURES, OUTCOME, STOPPED
 
 LOG = "run.log"
+_NEARLY_FULL = 1 << 20
 _TO_START_AND_END_A_JOB_S = 120
 
 Outcome = dict[str, Any]
@@ -66,6 +69,13 @@ class Workers:
         if outcome.exists():
             # srun's tasks are not our children, and would pass for other programs.
             return dict(read_json(outcome), other_load=None if spread else ending.other_load)
+        # torchrun and srun pass on no exit status, and the log may have had no room either.
+        if ending.exit_status == EXIT_DISK_FULL or shutil.disk_usage(folder).free < _NEARLY_FULL:
+            shutil.rmtree(folder / "model", ignore_errors=True)  # half of one, if anything
+            raise UserError(
+                f"{run.label}: the disk is full, or the quota used up, at {folder}. Make room and "
+                "run the same command; finished runs and checkpoints are kept."
+            )
         if ending.timed_out:
             reason = f"It was stopped after {time_limit_s:g} s, the `{limited_by}`."
             return {"status": "timed_out", "reason": reason}

@@ -71,7 +71,9 @@ class Search:
             for step in SAVINGS:
                 trial = self._try(best, step)
                 best = trial if trial and trial.is_usable else best
-        return plain if plain.rate > _CLEAR_GAIN * best.rate else best
+        # A cache pays only after the first epoch, which no trial reaches.
+        is_slower = plain.rate > _CLEAR_GAIN * best.rate and "cache_images" not in best.changes
+        return plain if is_slower else best
 
     def _on_engine(self, best: Trial, plain: Trial, steps: list[Step]) -> Trial:
         for trial in filter(None, (self._try(plain, step) for step in steps)):

@@ -12,7 +12,7 @@ from accelrepro.files import digest, read_json_lines
 from accelrepro.plan.schema import Tuning
 from accelrepro.plan.tasks import TASKS
 from accelrepro.plan.tasks.training import TrainingSettings
-from accelrepro.plan.techniques import Step
+from accelrepro.plan.techniques import LOSSY, Step
 from accelrepro.records import Record
 from accelrepro.tuning.search import Search, Trial, batch_sizes
 
@@ -20,7 +20,6 @@ _UPDATES = 3
 _NEW_TOKENS = 32
 _ITEMS = {"generate": 2, "perplexity": 2}
 _QUESTIONS_OR_HELD_OUT = 32
-_LOSSY = {"precision", "quantization", "engine"}
 
 # Runs the task in a folder, with these settings, on so many items. It returns the outcome.
 Work = Callable[[Path, dict[str, Any], int], dict[str, Any]]
@@ -67,12 +66,14 @@ class Trials:
             "ok",
             rate=rate or 0.0,
             items=record.observed["items_available"],
-            keeps_quality=not changes.keys() & _LOSSY or self._holds(reference, results),
+            keeps_quality=not changes.keys() & LOSSY or self._holds(reference, results),
         )
 
     def _cut_short(self, settings: dict[str, Any]) -> dict[str, Any]:
         if self._trains:
-            return settings | {"exit_step": _UPDATES, "eval_every": _UPDATES, "save_every": None}
+            # At the full learning rate, so that a fault in the updates has a chance to show.
+            short = {"exit_step": _UPDATES, "eval_every": _UPDATES, "warmup_ratio": 0}
+            return settings | short | {"save_every": None}
         if self._name == "generate":
             length = min(settings["max_new_tokens"], _NEW_TOKENS)
             return settings | {"max_new_tokens": length, "fixed_length": True}
@@ -82,6 +83,8 @@ class Trials:
         """As the report judges, but that so few items can only show whether accuracy fell."""
         if results is reference:
             return True
+        if results.first.work.get("updates") != reference.first.work.get("updates"):
+            return False  # it is faster for having dropped some
         judge = JUDGES["loss" if self._trains else self._task.judge]
         changes = judge.changes(reference, results, self._tuning.tolerance)
         return bool(changes) and all(

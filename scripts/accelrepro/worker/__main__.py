@@ -1,5 +1,6 @@
 """One run: `python -m accelrepro.worker spec.json`, alone or under torchrun."""
 
+import errno
 import gc
 import importlib
 import os
@@ -14,6 +15,7 @@ from accelrepro.errors import UserError
 from accelrepro.files import lock, read_json, write_json
 from accelrepro.worker.checks.guard import guarding
 from accelrepro.worker.protocol import (
+    EXIT_DISK_FULL,
     EXIT_STOPPED,
     FAILURES,
     OUTCOME,
@@ -29,6 +31,7 @@ _NOT_PROBED = ("command", "convert")
 _OUT_OF_MEMORY = (
     "out of memory",
     "can't allocate memory",
+    "failed to allocate memory",
     "not enough memory",
     "memoryerror",
     "std::bad_alloc",
@@ -46,15 +49,20 @@ def main(spec_path: Path) -> int:
     try:
         with guarding(spec) if spec["task"] == "check" else nullcontext():
             _run(spec, outcome)
+        if rank == "0":
+            write_json(Path(spec["output"]) / OUTCOME, outcome)
     except (Stopped, KeyboardInterrupt):
         (Path(spec["output"]) / STOPPED).touch()
         return EXIT_STOPPED
     except Exception as error:
+        if _is_for_want_of_space(error):
+            return EXIT_DISK_FULL  # there may be no room to say more
         traceback.print_exc()
-        write_json(Path(spec["output"]) / FAILURES.replace("*", rank), outcome | _failure(error))
+        where = {
+            key: outcome[key] for key in ("hardware", "packages", "observed") if key in outcome
+        }
+        write_json(Path(spec["output"]) / FAILURES.replace("*", rank), where | _failure(error))
         return 1
-    if rank == "0":
-        write_json(Path(spec["output"]) / OUTCOME, outcome)
     return 0
 
 
@@ -97,6 +105,14 @@ def _run(spec: dict[str, Any], outcome: dict[str, Any]) -> None:
         **result.metrics,
     }
     outcome.update(asdict(result), status="ok", phases_s=job.stopwatch.seconds)
+
+
+def _is_for_want_of_space(error: BaseException | None) -> bool:
+    """Libraries wrap the system's error in their own, but keep its words."""
+    if error is None:
+        return False
+    says_so = any(os.strerror(code) in str(error) for code in (errno.ENOSPC, errno.EDQUOT))
+    return says_so or _is_for_want_of_space(error.__context__)
 
 
 def _failure(error: Exception) -> dict[str, Any]:

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import safetensors
 import torch
 import transformers
 
@@ -18,7 +19,7 @@ from accelrepro.worker.checkpoints.skeleton import Skeleton
 from accelrepro.worker.fast import prefix_tree
 from accelrepro.worker.job import Job
 from accelrepro.worker.precision import DTYPES, PRECISIONS, confirm, observing_precision
-from accelrepro.worker.protocol import Failed, Unsupported
+from accelrepro.worker.protocol import Crashed, Failed, Unsupported
 
 _DEFAULT_LENGTH = 1024
 
@@ -88,7 +89,13 @@ def _load_weights(job: Job, config: Any, **how: Any) -> Any:
     how |= {"config": config, "output_loading_info": True}
     if checkpoint_format(weights) in ("hf", None):
         load = transformers.AutoModelForCausalLM.from_pretrained
-        model, loading = load(weights, trust_remote_code=False, **how)
+        try:
+            model, loading = load(weights, trust_remote_code=False, **how)
+        except safetensors.SafetensorError as error:
+            raise Crashed(
+                f"The weights in {weights} are cut short or damaged ({error}). Copy them again; "
+                "or, if the kit made or fetched them, delete that folder."
+            ) from error
     else:
         load = transformers.MODEL_FOR_CAUSAL_LM_MAPPING[type(config)].from_pretrained
         stored = Skeleton(config).checked(checkpoints.open_weights(weights, config))

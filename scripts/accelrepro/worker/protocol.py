@@ -5,6 +5,7 @@ FAILURES = "failure-*.json"  # one a rank; the earliest is the cause
 STOPPED = "stopped"  # a file, since torchrun and srun pass on no exit status
 PROGRESS_PREFIX = "progress: "
 EXIT_STOPPED = 143
+EXIT_DISK_FULL = 74
 NOT_FINITE = "The model's output is NaN or infinite. Try a wider `precision`."
 
 

@@ -50,7 +50,11 @@ class Stopwatch:
         """Count in the part of a resumed run that came before its checkpoint."""
         for name, seconds in earlier["seconds"].items():
             self.seconds[name] += seconds
-        self._note_memory(earlier["peak_memory_bytes"])
+        self.note_memory(earlier["peak_memory_bytes"])
+
+    def note_memory(self, peak: int | None) -> None:
+        if peak is not None:
+            self.peak_memory_bytes = max(peak, self.peak_memory_bytes or 0)
 
     def _open_interval(self) -> None:
         if self._open[-1:] == [WORK]:
@@ -63,8 +67,4 @@ class Stopwatch:
         if self._open:
             self.seconds[self._open[-1]] += time.perf_counter() - self._since
         if self._open[-1:] == [WORK]:
-            self._note_memory(self._accelerator.peak_memory_bytes())
-
-    def _note_memory(self, peak: int | None) -> None:
-        if peak is not None:
-            self.peak_memory_bytes = max(peak, self.peak_memory_bytes or 0)
+            self.note_memory(self._accelerator.peak_memory_bytes())

@@ -35,8 +35,9 @@ def training_metrics(
     """Call it after the timed work. The ceiling is of one process; the rate, of them all."""
     ceiling = ceilings.product_gflop_per_s(job, DTYPES[job.settings.precision])
     utilisation = None
-    # With its features cached, most of the model runs in the first epoch only.
-    if ceiling and flops_per_unit and not getattr(job.settings, "cache_features", False):
+    # With these, much of the work that is counted is not done.
+    skips_work = any(getattr(job.settings, n, False) for n in ("cache_features", "share_prefixes"))
+    if ceiling and flops_per_unit and not skips_work:
         utilisation = flops_per_unit * units_per_s / (1e9 * ceiling * world_size)
     return {"ceiling_gflop_per_s": ceiling, "utilisation": utilisation}
 

@@ -17,3 +17,4 @@ Inference engines: 推理引擎
 Decoding as fast as it goes: 尽可能快地解码
 ? "Greedy decoding of the same model, on each engine and with fewer bits. The perplexity shows what each has cost."
 : 同一模型的贪心解码，分别使用不同的引擎和更少的位数。困惑度显示各自付出的代价。
+"Its repeats ran with different tuned settings; the first one's are shown.": 各次重复使用了不同的调优设置；这里显示第一次的。

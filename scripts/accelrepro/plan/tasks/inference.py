@@ -31,6 +31,7 @@ class InferenceSettings(LanguageSettings):
             raise ValueError(f"{engine} has no `quantization: {self.quantization}`; it has {has}.")
         if self.devices > 1 and not listed.spreads:
             raise ValueError(f"{engine} takes one device.")
+        self.needs("fused_layers", devices=1)
         changed = self.model_dump(include=set(self.of_pytorch), exclude_defaults=True)
         if changed.get("weights_precision") == self.precision:
             del changed["weights_precision"]

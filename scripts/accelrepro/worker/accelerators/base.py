@@ -26,7 +26,6 @@ class OnnxProvider(NamedTuple):
     package: str
     precisions: tuple[str, ...]
     beside_integers: str  # the precision of a quantised model's other numbers
-    options: Mapping[str, str] = {}
 
 
 class Accelerator(ABC):

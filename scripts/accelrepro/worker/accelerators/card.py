@@ -105,8 +105,13 @@ class Card(Accelerator):
             work()
         self.module.current_stream().wait_stream(self._recording)
         graph = self.module.CUDAGraph()
-        with self.module.graph(graph, pool=self._pool, stream=self._recording):
-            output = work()
+        try:
+            with self.module.graph(graph, pool=self._pool, stream=self._recording):
+                output = work()
+        except RuntimeError as error:  # it has just run, so it is the recording that it cannot bear
+            if "captur" not in str(error).lower():
+                raise
+            raise Unsupported(f"This model cannot be recorded: {in_one_line(error)}") from error
 
         def replay() -> T:
             graph.replay()

@@ -26,9 +26,8 @@ class Cuda(Card):
         "CUDAExecutionProvider",
         in_builder="cuda",
         package="onnxruntime-genai-cuda",
-        precisions=("fp32", "fp16", "bf16"),
+        precisions=("fp16", "bf16"),  # it has no cached attention in fp32
         beside_integers="fp16",
-        options={"use_tf32": "0"},
     )
     ggml_backend = "CUDA"
 

@@ -63,7 +63,7 @@ class OnnxRuntime(OutsideEngine, Stepwise):
         options.add_session_config_entry(
             "session.model_external_initializers_file_folder_path", str(self.folder)
         )
-        session = runtime.InferenceSession(graph, options, [(provider.name, provider.options)])
+        session = runtime.InferenceSession(graph, options, [provider.name])
         session.disable_fallback()
         if session.get_providers()[0] != provider.name:
             raise Unsupported(f"{provider.name} did not start. The run's log says why.")

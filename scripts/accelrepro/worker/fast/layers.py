@@ -11,7 +11,9 @@ from accelrepro.worker.protocol import Unsupported
 Tensor = torch.Tensor
 
 # By name: others, such as Gemma's, look alike and compute something else.
-_RMS_NORMS = ("LlamaRMSNorm", "MistralRMSNorm", "Qwen2RMSNorm", "Qwen3RMSNorm")
+_FAMILIES = ("Llama", "Mistral", "Qwen2", "Qwen3")
+_RMS_NORMS = [f"{family}RMSNorm" for family in _FAMILIES]
+_GATED = [f"{family}MLP" for family in _FAMILIES]
 
 
 def fuse_layers(model: Any) -> None:
@@ -32,6 +34,8 @@ def _fused_forward(module: Any) -> Any:
         return partial(functional.gelu, approximate="tanh")
     if name in _RMS_NORMS:
         return partial(_rms_norm, module)
+    if name in _GATED and module.config.hidden_act == "silu":
+        return partial(_gated, module)
     if type(getattr(module, "base_layer", None)) is torch.nn.Linear and _is_plain_lora(module):
         return partial(_lora, module)
     return None
@@ -74,6 +78,25 @@ class _RmsNorm(torch.autograd.Function):
         weighted = (upstream * weight).float()
         along = (weighted * normalised).mean(-1, keepdim=True)
         return weighted.addcmul_(normalised, along, value=-1).mul_(scale), of_weight, None
+
+
+def _gated(module: Any, inputs: Tensor) -> Any:
+    return module.down_proj(_SwiGlu.apply(module.gate_proj(inputs), module.up_proj(inputs)))
+
+
+class _SwiGlu(torch.autograd.Function):
+    """The activation is cheaper to compute again than to keep."""
+
+    @staticmethod
+    def forward(context: Any, gate: Tensor, up: Tensor) -> Tensor:
+        context.save_for_backward(gate, up)
+        return functional.silu(gate).mul_(up)
+
+    @staticmethod
+    def backward(context: Any, upstream: Tensor) -> tuple[Tensor, Tensor]:
+        gate, up = context.saved_tensors
+        of_gate = torch.ops.aten.silu_backward(upstream * up, gate)
+        return of_gate, functional.silu(gate).mul_(upstream)
 
 
 def _is_plain_lora(module: Any) -> bool:

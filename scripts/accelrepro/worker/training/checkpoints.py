@@ -1,9 +1,11 @@
 """A training run's checkpoints. One counts only once its progress file exists."""
 
 import shutil
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from accelrepro.errors import UserError
 from accelrepro.files import read_json, write_json
 
 _PROGRESS = "progress.json"
@@ -18,8 +20,11 @@ class Checkpoints:
 
     def latest(self) -> tuple[Path, dict[str, Any]] | None:
         """Return the newest checkpoint whose files are all there, with its progress."""
-        found = [(marker.parent, read_json(marker)) for marker in self.root.glob(f"*/{_PROGRESS}")]
-        whole = [(folder, saved) for folder, saved in found if _sizes(folder) == saved["sizes"]]
+        whole = []
+        for marker in self.root.glob(f"*/{_PROGRESS}"):
+            with suppress(UserError):  # cut short, like any other of its files
+                if (saved := read_json(marker))["sizes"] == _sizes(marker.parent):
+                    whole.append((marker.parent, saved))
         return max(whole, key=lambda each: len(each[1]["history"]), default=None)
 
     def commit(self, step: int, progress: dict[str, Any]) -> None:

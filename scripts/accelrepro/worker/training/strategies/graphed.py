@@ -36,6 +36,8 @@ class Graphed(Replicated):
         if (length := len(laid_out["targets"])) not in self._graphs:
             with self.job.stopwatch.phase("compiling"):
                 self._graphs[length] = self._record(laid_out)
+                # A replay allocates nothing, so its activations are seen only now.
+                self.job.stopwatch.note_memory(self.job.accelerator.peak_memory_bytes())
         inputs, replay = self._graphs[length]
         for name, tensor in laid_out.items():
             inputs[name].copy_(tensor, non_blocking=True)
