@@ -194,6 +194,7 @@ WRITERS = {
     "a.csv": lambda table: table.to_csv(lineterminator="\r\n"),
     "a.tsv": lambda table: table.to_csv(sep="\t", index=False),
     "a.json": lambda table: table.to_json(orient="records", lines=True, force_ascii=False),
+    "b.jsonl": lambda table: table.to_json(orient="records", lines=True).replace("\n", "\r\n"),
     "a.jsonl": lambda table: table.to_json(orient="records", indent=1).replace("\n", "\r\n"),
 }
 

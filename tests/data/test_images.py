@@ -75,12 +75,19 @@ def test_modes_become_rgb(image, kind, options, colour):
     assert pixels.tolist() == [[colour] * 3] * 3
 
 
-@pytest.mark.parametrize("kind", ["PNG", "TIFF"])
+@pytest.mark.parametrize("kind", ["JPEG", "PNG", "TIFF"])
 def test_exif_rotation(kind):
-    exif = Image.Exif()
+    exif, image = Image.Exif(), Image.fromarray(NOISE)
     exif[0x0112] = 6  # Shown a quarter turn clockwise.
-    pixels = decode(encode(Image.fromarray(NOISE), kind, exif=exif), 32)
-    assert np.array_equal(pixels, np.rot90(NOISE, -1))
+    upright = decode(encode(image, kind), 32)
+    assert np.array_equal(decode(encode(image, kind, exif=exif), 32), np.rot90(upright, -1))
+
+
+def test_an_image_of_too_many_pixels_is_dropped_and_counted(tmp_path, monkeypatch):
+    write_files(tmp_path, "cat/1.png dog/1.png")
+    Image.fromarray(NOISE).save(tmp_path / "cat" / "2.png")
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 100)
+    assert read(tmp_path)[1] == {"too many pixels": 1}
 
 
 def test_resizing_is_bilinear_and_does_not_crop():

@@ -1,5 +1,6 @@
 """Each limit of docs/data-files.md refuses what is past it, and only that."""
 
+import json
 import os
 import re
 from collections import Counter
@@ -13,7 +14,7 @@ from accelrepro.data.corpus import read_documents, read_whole_text
 from accelrepro.data.questions import read_questions
 from accelrepro.data.selection import Selection
 from accelrepro.errors import UserError
-from accelrepro.plan import expand
+from accelrepro.plan import config, expand
 from accelrepro.plan.document import Document
 
 
@@ -25,7 +26,7 @@ def documents(path, content):
 def test_the_manual_states_every_limit():
     manual = (Path(__file__).parents[2] / "docs/data-files.md").read_text()
     stated = re.findall(r"\d[\d,]*\d", manual.partition("## Limits")[2])
-    for name, value in (vars(limits) | vars(expand)).items():
+    for name, value in (vars(limits) | vars(expand) | vars(config)).items():
         assert not name.startswith("MAX_") or f"{value:,}" in stated, name
 
 
@@ -75,6 +76,16 @@ def test_questions_in_a_file(tmp_path, monkeypatch):
     path.write_text("Why?,x,y,A\n" * 3)
     with pytest.raises(UserError, match="more than 2 questions"):
         read_questions([path], Selection())
+
+
+def test_variants_in_a_study(tmp_path, monkeypatch):
+    monkeypatch.setattr(expand, "MAX_VARIANTS_IN_STUDY", 8)
+    quiz = {"task": "generate", "model": "org/model", "prompt_length": {"sweep": [1, 2, 3, 4]}}
+    (path := tmp_path / "a.yaml").write_text(json.dumps({"experiments": {"a": quiz}}))
+    assert len(expand.load_study(path, "quick").experiments) == 1
+    path.write_text(json.dumps({"experiments": dict.fromkeys("abc", quiz)}))
+    with pytest.raises(UserError, match="the limit is 8 in a study"):
+        expand.load_study(path, "quick")
 
 
 YAML = {

@@ -99,6 +99,8 @@ def test_a_mistake_in_the_studys_frame(project, old, new, expected):
         ({"studies": ["asc25-selectoin"]}, "Did you mean 'asc25-selection'?"),
         ({"studies": ["study.yaml", "./study.yaml"]}, "two of them are called 'study'"),
         ({"only": ["qiuz"]}, "Did you mean 'quiz'?"),
+        ({"repeats": 10**9}, "less than or equal to 1000"),
+        ({"cache_dir": "/scratch/{user}"}, "braces for wildcards"),
     ],
 )
 def test_a_mistake_in_the_config(project, overrides, expected):
@@ -164,6 +166,7 @@ FROM_FIRST = {"task": "generate", "model": {"from": "first/baseline"}, "prompt_l
         ([FROM_FIRST | {"model": "org/model", "batch_size": 32}], "Raise `prompt_count`"),
         ([LOOK | {"adapter": "pixel_branch"}], "needs `classes`"),
         ([LOOK | {"data": DRAWINGS}], "train"),
+        ([TUNE | {"model": {"from": f"{name}/baseline"}} for name in ("second", "first")], "loop"),
         ([LOOK, FROM_FIRST], "no variant that makes a model for this task"),
         (
             [TUNE | {"model": {"name": "org/model", "random_weights": True}}, FROM_FIRST],

@@ -9,7 +9,7 @@ import torch
 
 from accelrepro.files import read_json, read_json_lines
 from support.installing import install_wheel
-from support.project import JSON, PDF, Project
+from support.project import HOSTILE, JSON, PDF, Project
 from support.slurm import PROFILE, PROMPTLY, running_cluster
 from support.tiny_models import SENTENCES
 
@@ -92,7 +92,9 @@ def test_an_installed_kit_asks_for_two_gpus_and_one_launch_sees_both(project, cl
     command = {"task": "command", "command": ["{python}", "sees.py", "{metrics}"]}
     project.study(look=command | {"quality_metric": "gpus", "quality_direction": "higher"})
     asked = {"partition": "short", "account": "lab", "gres": "gpu:pretend", "gpus": 2}
-    project.configure(slurm=asked | {"memory_mb": 1500, "extra": "--nice=7"})
+    project.configure(
+        slurm=asked | {"memory_mb": 1500, "extra": ["--nice=7", f"--wckey={HOSTILE}"]}
+    )
     project.run("--profile", "profiles/slurm", *PROMPTLY, JSON)
 
     record = project.record("look/baseline")
@@ -101,6 +103,7 @@ def test_an_installed_kit_asks_for_two_gpus_and_one_launch_sees_both(project, cl
     assert job["TresPerNode"].endswith("gpu:pretend:2") and job["NumTasks"] == "1"
     expected = {"Partition": "short", "Account": "lab", "MinMemoryNode": "1500M", "Nice": "7"}
     assert {key: job[key] for key in expected} == expected
+    assert not list(project.folder.rglob("touched"))
     assert job["TimeLimit"] == "00:30:00"  # the partition's, which is below the default
     assert read_json(project.folder / JSON)["machine"] == "bench-short-pretend"
 

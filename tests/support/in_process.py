@@ -67,7 +67,8 @@ def write_spec(folder, task, model, data, *, limit=None, model_keys=None, **valu
     settings = TASKS[task].settings(**values)
     whole_model = {"adapters": [], "random_weights": False, "config": {}, "revision": None}
     whole_model |= {"weights": str(model), "has_other_vocabulary": bool(tokenizer)}
-    PREPARERS[TASKS[task].prepared_format](sources, folder / "data", **settings.preparation())
+    prepare = PREPARERS[TASKS[task].prepared_format]
+    write_json(folder / "facts.json", prepare(sources, folder / "data", **settings.preparation()))
     spec = {
         "task": task,
         "settings": settings.model_dump(),

@@ -11,6 +11,7 @@ import yaml
 from accelrepro import layout
 
 PDF, JSON = "reports/summary.pdf", "reports/summary.json"
+HOSTILE = "$(touch touched) `touch touched` 'q' \"r\";"
 
 
 class Project:

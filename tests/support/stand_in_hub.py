@@ -66,6 +66,8 @@ class _Handler(BaseHTTPRequestHandler):
             return self.reply(404, {"X-Error-Code": "EntryNotFound"})
         body = (folder / match["file"]).read_bytes()
         headers = {"X-Repo-Commit": commit, "ETag": f'"{hashlib.sha256(body).hexdigest()}"'}
+        # A mirror hands these on from the Hub, though it has no Xet service of its own.
+        headers |= {"X-Xet-Hash": "0" * 64, "X-Xet-Refresh-Route": f"{hub.url}/no-xet"}
         return self.reply(200, headers, body, match["file"])
 
     do_HEAD = do_GET

@@ -10,6 +10,7 @@ from accelrepro.data.indexed import Documents
 from accelrepro.data.templates import ChatFormat
 from accelrepro.data.turns import Turn
 from accelrepro.errors import UserError
+from accelrepro.files import read_json
 from accelrepro.plan.tasks.finetune import FinetuneSettings
 from accelrepro.worker.training.batches import pad
 from accelrepro.worker.training.rows import Corpus
@@ -103,6 +104,7 @@ def test_a_prompt_longer_than_the_limit_is_dropped_and_counted(tmp_path, llama):
     write_spec(tmp_path, "finetune", llama, tmp_path / "chats.json", max_length=40)
     labels = Documents(tmp_path / "data" / "labels.bin")
     assert len(labels.lengths) == 3 and labels.lengths.max() <= 40
+    assert read_json(tmp_path / "facts.json")["dropped"] == {"the prompt alone fills max_length": 1}
     with pytest.raises(UserError, match="4 dropped: the prompt alone fills max_length"):
         write_spec(tmp_path, "finetune", llama, tmp_path / "chats.json", max_length=5)
 

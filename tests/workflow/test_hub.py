@@ -12,7 +12,7 @@ from accelrepro import layout
 from accelrepro.files import read_json, read_json_lines, sha256_of
 from support import tiny_models
 from support.planning import plan_of
-from support.project import JSON, PDF
+from support.project import HOSTILE, JSON, PDF, Project
 from support.tiny_models import QUESTIONS, SENTENCES
 
 PUBLISHED = {"studies": ["asc25-selection"], "scale": "published", "repeats": 1}
@@ -109,6 +109,21 @@ def test_a_model_without_a_revision_stays_at_the_first_one_seen(project, hub, qw
     assert sha256_of(weights) == sha256_of(qwen2 / "model.safetensors")
 
 
+def test_a_cache_that_is_carried_to_another_path_works_offline(project, hub, qwen2, tmp_path):
+    hub.add("org/model", qwen2)
+    project.configure(cache_dir="cache")
+    project.study(quiz={"task": "evaluate", "model": "org/model", "data": QUESTIONS})
+    project.run("download")
+    rented, scratch = Project(tmp_path / "rented"), tmp_path / f"scratch {HOSTILE}"
+    (project.folder / "cache").rename(scratch)
+    shutil.copy(project.folder / "study.yaml", rented.folder)
+    rented.configure(cache_dir=scratch)
+    rented.environment = project.environment | {"HF_HUB_OFFLINE": "1"}
+    rented.run(JSON)
+    assert rented.rows["quiz/baseline"]["status"] == "ok"
+    assert not list(tmp_path.rglob("touched"))
+
+
 def test_a_url_is_fetched_whole_and_checked_and_gets_no_token(project, hub, qwen2):
     def write_study(sha256):
         data = {"url": f"{hub.url}/org/files/resolve/main/questions.csv", "sha256": sha256}
@@ -142,7 +157,8 @@ def test_a_download_that_is_throttled_cut_or_garbled_says_so_and_is_then_made_wh
         mishap.add(name)
         assert message in project.run("download", succeeds=False)
         mishap.clear()
-    project.run("download")
+    project.run(JSON)
+    assert project.rows["quiz/baseline"]["status"] == "ok"
     (manifest,) = project.folder.glob("cache/**/source.json")
     (weights,) = (file for file in read_json(manifest)["files"] if file.endswith(".safetensors"))
     assert sha256_of(Path(weights)) == sha256_of(qwen2 / "model.safetensors")

@@ -12,13 +12,15 @@ import psutil
 import pytest
 
 from support import tiny_models
-from support.project import JSON, PDF
+from support.needs import give_up
+from support.project import HOSTILE, JSON, PDF, Project
 from support.stand_in_worker import stand_in_worker
 from support.tiny_models import QUESTIONS, SENTENCES, STORY
 
 STEPS = 150
 QUICK = {"task": "command", "command": ["true"], "quality_metric": "score"}
 QUICK |= {"quality_direction": "higher"}
+SCORES = "import json, sys; json.dump({'score': 1}, open(sys.argv[1], 'w'))"
 
 
 def quiz(model, **keys):
@@ -30,10 +32,11 @@ def worker_of(snakemake):
     return next(child for child in children if "accelrepro.worker" in child.cmdline())
 
 
-def start_training(project, model, **settings):
+def start_training(project, model, earlier=None, **settings):
     """Return the workflow's process, once there is a checkpoint."""
     project.configure(checkpoint_every_s=0.1)
-    project.study(train={"task": "pretrain", "model": model, "data": SENTENCES, **settings})
+    train = {"task": "pretrain", "model": model, "data": SENTENCES, **settings}
+    project.study(**earlier or {}, train=train)
     # As at a terminal: a shell starts background jobs, such as this test run, deaf to Ctrl-C.
     listen = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
     process = project.start(JSON, start_new_session=True, preexec_fn=listen)
@@ -53,7 +56,7 @@ def with_own_mounts(script):
     """Return a prefix that runs a shell script, with the command as `$@`, in a namespace."""
     unshare = ["unshare", "--map-root-user", "--mount"]
     if not shutil.which("unshare") or subprocess.run([*unshare, "true"]).returncode:
-        pytest.skip("this user may not make a mount namespace")
+        give_up("this user may not make a mount namespace")
     return [*unshare, "sh", "-c", script, "sh"]
 
 
@@ -122,13 +125,18 @@ def test_a_run_orphaned_by_kill_9_is_awaited_and_not_repeated(project, long_trai
     assert len(project.records) == 1 and project.rows["train/baseline"]["status"] == "ok"
 
 
-def test_after_kill_9_of_everything_a_checkpoint_cut_short_is_passed_over(project, long_training):
-    os.killpg(long_training.pid, signal.SIGKILL)
-    long_training.communicate()
-    for progress in project.folder.glob("results/**/progress.json"):
-        os.truncate(progress, 10)
+def test_after_kill_9_of_everything_a_checkpoint_cut_short_is_passed_over(project, gpt2):
+    (project.folder / "score.py").write_text(SCORES)
+    finished = {"first": QUICK | {"command": ["{python}", "score.py", "{metrics}"]}}
+    process = start_training(project, gpt2, finished, steps=STEPS)
+    os.killpg(process.pid, signal.SIGKILL)
+    process.communicate()
+    for state in project.folder.glob("results/**/checkpoints/*/state.pt"):
+        os.truncate(state, 1000)
     shutil.rmtree(project.folder / ".snakemake")
+    before = project.records
     project.run(JSON)
+    assert len(before) == 1 and before.items() < project.records.items()
     record = project.record("train/baseline")
     assert record["metrics"]["steps"] == STEPS and "resumed_at_step" not in record["observed"]
 
@@ -150,7 +158,7 @@ def test_a_worker_that_hangs_is_a_row_until_it_is_asked_for_again(project):
     (project.folder / "stuck").touch()
     project.configure(time_limit_s=1, python=stand_in_worker(project.folder, script))
     project.study(first=QUICK)
-    assert "stopped after 1 s" in project.run(JSON)
+    assert "run again with `--config retry=timed_out`" in project.run(JSON)
     assert project.rows["first/baseline"]["status"] == "timed_out"
     (project.folder / "stuck").unlink()
     project.run(JSON, "--config", "retry=timed_out", "time_limit_s=600")
@@ -167,6 +175,9 @@ def test_a_kill_by_the_kernel_for_memory_is_told_from_any_other(project):
     project.prefix = with_own_mounts('mount --bind vmstat /proc/vmstat && exec "$@"')
     assert "The kernel killed it for want of memory" in project.run(JSON)
     assert project.rows["first/baseline"]["status"] == "out_of_memory"
+    stand_in_worker(project.folder, "")
+    project.run(JSON, "--config", "retry=out_of_memory")
+    assert project.rows["first/baseline"]["status"] == "ok"
 
 
 def test_a_full_disk_stops_the_workflow_and_loses_no_finished_run(project, tmp_path):
@@ -191,7 +202,19 @@ def test_a_file_edited_while_the_workflow_runs_is_not_measured_under_its_old_nam
     project.configure(python=editor)
     project.study(first=QUICK, second=QUICK | {"inputs": "notes.txt"})
     assert "was edited while the workflow ran" in project.run(JSON, succeeds=False)
-    assert len(project.records) == 1
+    before = project.records
+    project.run(JSON)
+    assert len(before) == 1 and before.items() < project.records.items()
+    assert [row["status"] for row in project.rows.values()] == ["ok", "ok"]
+
+
+def test_no_name_of_a_folder_reaches_a_shell_as_code(tmp_path):
+    project = Project(tmp_path / f"{HOSTILE} {{y}}")
+    project.configure(python=stand_in_worker(project.folder, ""), machine=HOSTILE)
+    project.study(first=QUICK)
+    project.run(JSON)
+    assert project.rows["first/baseline"]["status"] == "ok"
+    assert not list(tmp_path.rglob("touched"))
 
 
 def test_two_runs_never_share_a_device_however_many_cards_and_cores(project):

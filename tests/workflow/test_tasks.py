@@ -22,7 +22,9 @@ def test_an_adapter_feeds_a_later_experiment_and_each_task_is_reported(project, 
     short = {"max_new_tokens": 6, "quality_tokens": 16}
     tune = {"task": "finetune", "model": llama, "data": CHATS, "steps": 8, "learning_rate": 1e-2}
     talk = {"task": "generate", "model": {"from": "tune/baseline"}, "template": "chat", **short}
-    look = {"task": "classify", "model": resnet, "data": DRAWINGS / "train", "image_size": 32}
+    photos = shutil.copytree(DRAWINGS / "train", project.folder / "photos")
+    (photos / "owl" / "broken.JPG").write_text("not found")
+    look = {"task": "classify", "model": resnet, "data": photos, "image_size": 32}
     shape = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 1}
     shape |= {"num_attention_heads": 2, "num_key_value_heads": 2}
     timed = {"architecture": "llama-2-7b", "config": shape}
@@ -44,8 +46,10 @@ def test_an_adapter_feeds_a_later_experiment_and_each_task_is_reported(project, 
     right = sum(each["taken_for"][index] for index, each in enumerate(looked["classes"]))
     assert right / 24 == pytest.approx(looked["metrics"]["accuracy"])
     text = " ".join(page.extract_text() for page in pypdf.PdfReader(project.folder / PDF).pages)
+    text = " ".join(text.split())
     for expected in ("Answer before", "With prompt", "Confusion", "its own training images"):
-        assert expected in " ".join(text.split())
+        assert expected in text
+    assert "1 dropped (not a readable image)" in text
 
 
 def test_the_example_script_climbs_the_ladder(project):

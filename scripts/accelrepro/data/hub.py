@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import huggingface_hub as hf
+from huggingface_hub import constants
 from huggingface_hub.constants import ENDPOINT
 from huggingface_hub.errors import (
     HfHubHTTPError,
@@ -20,6 +21,7 @@ from huggingface_hub.utils import httpx  # type: ignore[attr-defined]
 from accelrepro.data.sources import Download, Unavailable, Unreachable, choose_model_files, names_in
 from accelrepro.errors import UserError, suggest
 
+_THE_HUB = "https://huggingface.co"
 _TIMEOUT_S = 30
 _UNREACHABLE = (httpx.TransportError, OfflineModeIsEnabled, LocalEntryNotFoundError)
 
@@ -39,6 +41,8 @@ def resolve(download: Download, commit: str | None) -> str:
 def fetch(download: Download, commit: str | None) -> tuple[str, list[Path]]:
     """Download the files into the Hugging Face cache, and return their commit and paths."""
     assert download.hub
+    if ENDPOINT != _THE_HUB and "HF_HUB_DISABLE_XET" not in os.environ:
+        constants.HF_HUB_DISABLE_XET = True  # a mirror's headers would send Xet to the Hub's hosts
     if download.hub_cache:  # the Hub's Xet transfers keep their chunks and logs apart from it
         os.environ.setdefault("HF_XET_CACHE", str(download.hub_cache.with_name("xet").absolute()))
     with explained(download):

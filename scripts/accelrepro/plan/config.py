@@ -10,6 +10,7 @@ from pydantic import (
     NonNegativeInt,
     PositiveFloat,
     PositiveInt,
+    field_validator,
     model_validator,
 )
 
@@ -18,6 +19,7 @@ from accelrepro.files import home_path
 from accelrepro.plan.document import Document, Strict
 
 CONFIG_FILE = Path("config.yaml")
+MAX_REPEATS = 1000
 TENSORRT_LLM = "tensorrt-llm"  # the one `image` that is ours to build
 DEFAULT_STUDIES = [
     "asc25-selection",
@@ -77,6 +79,7 @@ class Config(Strict):
     scale: Scale = Field("quick", description="Which `scales:` block of each experiment applies")
     repeats: PositiveInt | None = Field(
         None,
+        le=MAX_REPEATS,
         description="Runs of each variant: 1 at `quick` and 3 at `published` unless set. "
         "An interval on a speed-up takes 3",
     )
@@ -143,6 +146,13 @@ class Config(Strict):
     checkpoint_every_s: float = Field(
         600, ge=0, description="How often training saves the state from which it can resume"
     )
+
+    @field_validator("cache_dir")
+    @classmethod
+    def _has_no_wildcard(cls, folder: str | None) -> str | None:
+        if folder and {"{", "}"} & set(folder):
+            raise ValueError("Snakemake takes braces for wildcards. Name a link to the folder.")
+        return folder
 
     @model_validator(mode="after")
     def _images_need_a_container(self) -> "Config":

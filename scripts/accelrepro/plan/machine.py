@@ -35,6 +35,12 @@ def kept_machine(config: Config, on_cluster: bool = False) -> Machine:
         return kept.get(key) or _keep(key, _of_cluster(config))
     alike = (each for each in kept.values() if each.accelerator == config.accelerator)
     local = kept.get(config.accelerator) or next((m for m in alike if not m.is_cluster), None)
+    if (
+        local
+        and local.seen_from != _viewpoint()
+        and not _has_results(config.machine or local.label)
+    ):
+        local = None  # it only downloaded, or prepared, for this one
     # Results copied from a cluster are that cluster's, wherever their report is built.
     clusters = [each for key, each in kept.items() if key.startswith(_cluster_key(config))]
     measured = [each for each in clusters if _has_results(config.machine or each.label)]

@@ -35,7 +35,7 @@ def preflight(
             try:
                 if partition:
                     run.allocation = cluster.allocate(_layout_of(run), plan.config, partition)
-                elif is_anothers and not machine.is_cluster:
+                elif is_anothers and measures and not machine.is_cluster:
                     run.skip_reason = _too_few_devices(run, machine)
                 if not run.skip_reason:
                     sources.check(run)
@@ -95,18 +95,18 @@ class _Sources:
 
     def _refusal(self, download: Download) -> UserError | None:
         """Say why `download` is not to be had, if so, and fix the commit that it will fetch."""
-        commit = self._revisions.of(download)
         if download.manifest.exists():
             found = Found(**read_json(download.manifest))
-            if not found.missing_file() and commit in (None, found.revision):
-                self._revisions.keep(download, found.revision)
+            # Even if its files are gone: a cache that was moved still has them under that commit.
+            self._revisions.keep(download, found.revision)
+            if not found.missing_file() and self._revisions.of(download) == found.revision:
                 return None
             download.manifest.unlink()
         if download.hub:
             from accelrepro.data import hub  # slow to import, and a finished study never needs it
 
             try:
-                self._revisions.keep(download, hub.resolve(download, commit))
+                self._revisions.keep(download, hub.resolve(download, self._revisions.of(download)))
             except UserError as error:
                 return error
         return None

@@ -77,7 +77,10 @@ class Workers:
                 "run the same command; finished runs and checkpoints are kept."
             )
         if ending.timed_out:
-            reason = f"It was stopped after {time_limit_s:g} s, the `{limited_by}`."
+            reason = (
+                f"It was stopped after {time_limit_s:g} s, the `{limited_by}`. "
+                "Raise that, and run again with `--config retry=timed_out`."
+            )
             return {"status": "timed_out", "reason": reason}
         if (folder / STOPPED).exists():
             self._stop()

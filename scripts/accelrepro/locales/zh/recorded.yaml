@@ -35,7 +35,7 @@ The device is the CPU itself, so there is nothing to fall back to.: 设备本身
 # How a run went wrong
 "It ran out of memory. Lower `batch_size`.": 内存不足。请减小 `batch_size`。
 "The kernel killed it for want of memory. Lower `batch_size`.": 进程因内存不足被内核终止。请减小 `batch_size`。
-"It was stopped after {seconds} s, the `{setting}`.": "运行 {seconds} s 后达到 `{setting}`，已被终止。"
+"It was stopped after {seconds} s, the `{setting}`. Raise that, and run again with `--config retry=timed_out`.": "运行 {seconds} s 后达到 `{setting}`，已被终止。请调高该值，并加上 `--config retry=timed_out` 重新运行。"
 "The loss became NaN or infinite at update {step}. Lower `learning_rate`, or try a wider `precision`.": "损失在第 {step} 次更新时变为 NaN 或无穷大。请减小 `learning_rate`，或改用更高的 `precision`。"
 "The model's output is NaN or infinite. Try a wider `precision`.": 模型的输出为 NaN 或无穷大。请改用更高的 `precision`。
 "Wrong numbers: an error of {error} in {place}, where {limit} is allowed.": "数值有误：{place} 的误差为 {error}，允许值为 {limit}。"
