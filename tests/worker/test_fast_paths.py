@@ -9,7 +9,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from accelrepro.data.indexed import IGNORED
-from accelrepro.worker.fast.layers import fuse_layers
+from accelrepro.worker.fast import layers
+from accelrepro.worker.fast.attention import masked_attention
+from accelrepro.worker.fast.dropout import dropped_out
 from accelrepro.worker.fast.loss import summed_cross_entropy
 from accelrepro.worker.fast.prefix_tree import Tree, stretch_for
 from accelrepro.worker.training.batches import as_tree
@@ -62,18 +64,43 @@ def test_scoring_over_a_tree_gives_the_plain_log_probabilities(
 ):
     asked = {"limit": 6, "scoring": scoring, "examples": EXAMPLES, "shots": 1}
     plain = run_task("evaluate", model_of(architecture), QUESTIONS, batch_size=1, **asked)
-    fast = {"share_prefixes": True, "fused_layers": architecture != "pangu", "onednn": True}
-    shared = run_task("evaluate", model_of(architecture), QUESTIONS, batch_size=5, **asked | fast)
-    assert np.array(shared.logprobs) == pytest.approx(np.array(plain.logprobs), abs=2e-4)
+    for fused in {False, architecture != "pangu"}:
+        fast = {"share_prefixes": True, "fused_layers": fused, "onednn": True, "batch_size": 5}
+        shared = run_task("evaluate", model_of(architecture), QUESTIONS, **asked | fast)
+        assert np.array(shared.logprobs) == pytest.approx(np.array(plain.logprobs), abs=2e-4)
+
+
+def test_attention_in_bf16_and_its_gradients_are_torchs():
+    torch.manual_seed(0)
+    heads = [torch.randn(2, count, 9, 16).bfloat16().requires_grad_() for count in (6, 2, 2)]
+    seen = (torch.rand(2, 1, 9, 9) < 0.5) | torch.eye(9, dtype=torch.bool)
+    found = masked_attention(*heads, seen, dropout=0, scale=0.3).float()
+    expected = torch.nn.functional.scaled_dot_product_attention(
+        *(each.float() for each in heads), seen, scale=0.3, enable_gqa=True
+    )
+    upstream = torch.randn_like(expected)
+    results = ([each, *torch.autograd.grad(each, heads, upstream)] for each in (found, expected))
+    for ours, torchs in zip(*results, strict=True):
+        assert (ours - torchs).norm() < 0.02 * torchs.norm()
+
+
+@pytest.mark.parametrize("share", [0.1, 0.5])
+def test_dropout_drops_its_share_independently_and_keeps_the_mean(share):
+    torch.manual_seed(0)
+    output = dropped_out(torch.ones(400_001), share)
+    assert output.unique().tolist() == pytest.approx([0, 1 / (1 - share)])
+    of_each_word = (output[:-1] == 0).view(-1, 4).float()
+    assert of_each_word.mean(0).tolist() == pytest.approx([share] * 4, abs=0.005)
+    torch.testing.assert_close(of_each_word.T.corrcoef(), torch.eye(4), atol=0.015, rtol=0)
 
 
 def test_a_model_that_would_mix_the_branches_is_unsupported(run_task, tmp_path):
     kinds = {"layer_types": ["conv", "full_attention"], "initializer_range": 0.3}
-    for folder in (
-        tiny_models.save(tmp_path / "convolving", "lfm2", **kinds),
-        tiny_models.save(tmp_path / "windowed", "mistral", sliding_window=16),
-    ):
-        outcome = run_task("evaluate", folder, QUESTIONS, limit=2, share_prefixes=True).outcome
+    convolving = tiny_models.save(tmp_path / "convolving", "lfm2", **kinds)
+    windowed = tiny_models.save(tmp_path / "windowed", "mistral", sliding_window=16)
+    for folder, fused in [(convolving, False), (windowed, False), (windowed, True)]:
+        fast = {"share_prefixes": True, "fused_layers": fused}
+        outcome = run_task("evaluate", folder, QUESTIONS, limit=2, **fast).outcome
         assert outcome["status"] == "unsupported", outcome
 
 
@@ -89,7 +116,9 @@ def test_the_fused_loss_and_its_gradient_are_torchs(dtype):
 
 
 @pytest.mark.parametrize("precision", [torch.float32, torch.bfloat16])
-def test_fused_layers_give_pefts_gradients_with_dropout_on(llama, precision):
+def test_fused_layers_give_pefts_gradients_with_dropout_on(llama, precision, monkeypatch):
+    monkeypatch.setattr(layers, "dropped_out", torch.nn.functional.dropout)  # for the same masks
+
     def gradients(fused):
         torch.manual_seed(0)
         base = transformers.AutoModelForCausalLM.from_pretrained(llama, dtype=precision)
@@ -98,7 +127,7 @@ def test_fused_layers_give_pefts_gradients_with_dropout_on(llama, precision):
         )
         model = peft.get_peft_model(base, config).train()
         if fused:
-            fuse_layers(model)
+            layers.fuse_layers(model)
         tokens = torch.arange(24).view(2, 12)
         with torch.autocast("cpu", enabled=precision != torch.float32):
             model(tokens, labels=tokens).loss.backward()

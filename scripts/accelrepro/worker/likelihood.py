@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from accelrepro.worker.fast.loss import log_normalisers
 from accelrepro.worker.fast.prefix_tree import Tree
+from accelrepro.worker.fast.transformer import FusedTransformer
 from accelrepro.worker.protocol import NOT_FINITE, Failed
 
 _HOPELESS_LOSS = 200  # guessing gives about 12, and a little further its exponential overflows
@@ -47,8 +48,11 @@ class PaddedScorer(Scorer):
     def _logits(self, inputs: dict[str, torch.Tensor], flat: Tokens) -> tuple[torch.Tensor, Tokens]:
         positions, lines = np.unique(flat, return_inverse=True)
         inputs = {name: each.to(self._model.device) for name, each in inputs.items()}
-        with logits_only_at(self._model, torch.from_numpy(positions)):
-            return self._model(**inputs, use_cache=False).logits[0], lines.tolist()
+        return self._pass(inputs, torch.from_numpy(positions)), lines.tolist()
+
+    def _pass(self, inputs: dict[str, torch.Tensor], positions: torch.Tensor) -> Any:
+        with logits_only_at(self._model, positions):
+            return self._model(**inputs, use_cache=False).logits[0]
 
 
 class TreeScorer(PaddedScorer):
@@ -60,6 +64,15 @@ class TreeScorer(PaddedScorer):
     def logits_at(self, rows: list[Tokens], places: list[Place]) -> tuple[torch.Tensor, Tokens]:
         tree = Tree.of(rows)
         return self._logits(tree.inputs(), [tree.paths[row][position] for row, position in places])
+
+
+class FusedTreeScorer(TreeScorer):
+    def __init__(self, model: Any) -> None:
+        super().__init__(model)
+        self._fused = FusedTransformer(model)
+
+    def _pass(self, inputs: dict[str, torch.Tensor], positions: torch.Tensor) -> Any:
+        return self._fused.tree_logits(inputs, positions.to(self._model.device))
 
 
 def padded_on_the_right(rows: list[Tokens], places: list[Place]) -> tuple[NDArray[Any], list[int]]:

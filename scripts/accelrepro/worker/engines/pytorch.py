@@ -14,11 +14,18 @@ from accelrepro.worker.engines.static import Decoder, FusedDecoder, WholeModelDe
 from accelrepro.worker.engines.stepwise import Stepwise
 from accelrepro.worker.fast.layers import fuse_layers
 from accelrepro.worker.fast.prefix_tree import attend_over_trees
-from accelrepro.worker.fast.transformer import FusedTransformer
+from accelrepro.worker.fast.transformer import FusedTransformer, obstacle_in
 from accelrepro.worker.generation import Generator
 from accelrepro.worker.job import Job
-from accelrepro.worker.likelihood import PaddedScorer, Place, Tokens, TreeScorer
-from accelrepro.worker.precision import arithmetic
+from accelrepro.worker.likelihood import (
+    FusedTreeScorer,
+    PaddedScorer,
+    Place,
+    Scorer,
+    Tokens,
+    TreeScorer,
+)
+from accelrepro.worker.precision import DTYPES, arithmetic
 
 
 class PyTorch(Stepwise):
@@ -28,13 +35,7 @@ class PyTorch(Stepwise):
         self.config, self.generation_config = model.config, model.generation_config
         self._is_static = getattr(settings, "static_cache", False)
         self._decoders: dict[int, Decoder] = {}
-        self._scorer = PaddedScorer(model)
-        if settings.fused_layers and not self._is_static:
-            fuse_layers(model)
-        if getattr(settings, "share_prefixes", False):
-            with arithmetic(job, model.dtype):
-                attend_over_trees(model)
-            self._scorer = TreeScorer(model)
+        self._scorer = PaddedScorer(model) if self._is_static else _scorer_for(job, model)
 
     @contextmanager
     def running(self) -> Iterator[None]:
@@ -92,6 +93,21 @@ class PyTorch(Stepwise):
 
     def memory_now_mib(self) -> dict[str, float | None]:
         return self._job.accelerator.memory_now_mib()
+
+
+def _scorer_for(job: Job, model: Any) -> Scorer:
+    settings = job.settings
+    is_tree = getattr(settings, "share_prefixes", False)
+    is_plain = settings.quantization == "none" and model.dtype == DTYPES[settings.precision]
+    if settings.fused_layers:
+        if is_tree and is_plain and not obstacle_in(model.config):
+            return FusedTreeScorer(model)
+        fuse_layers(model)
+    if not is_tree:
+        return PaddedScorer(model)
+    with arithmetic(job, model.dtype):
+        attend_over_trees(model)
+    return TreeScorer(model)
 
 
 class _TokenClock(transformers.StoppingCriteria):

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch.nn import functional
 
+from accelrepro.worker.fast.dropout import dropped_out
 from accelrepro.worker.protocol import Unsupported
 
 Tensor = torch.Tensor
@@ -21,6 +22,8 @@ def fuse_layers(model: Any) -> None:
     fused = [(module, each) for module in model.modules() if (each := _fused_forward(module))]
     if not fused:
         raise Unsupported(f"`fused_layers` finds nothing to fuse in {type(model).__name__}.")
+    dropouts = (module for module in model.modules() if type(module) is torch.nn.Dropout)
+    fused += [(module, partial(_dropout, module)) for module in dropouts]
     if _has_sparse_gradient(model):
         embedding = model.get_input_embeddings()
         fused.append((embedding, partial(_looked_up, embedding)))
@@ -39,6 +42,10 @@ def _fused_forward(module: Any) -> Any:
     if type(getattr(module, "base_layer", None)) is torch.nn.Linear and _is_plain_lora(module):
         return partial(_lora, module)
     return None
+
+
+def _dropout(module: Any, inputs: Tensor) -> Tensor:
+    return dropped_out(inputs, module.p) if module.training else inputs
 
 
 def _has_sparse_gradient(model: Any) -> bool:

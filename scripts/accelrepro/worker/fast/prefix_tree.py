@@ -16,11 +16,13 @@ import transformers
 from numpy.typing import ArrayLike, NDArray
 
 from accelrepro.worker.anatomy import without_adapter
+from accelrepro.worker.fast.attention import masked_attention
 from accelrepro.worker.protocol import Unsupported
 
 ATTENTION = "sdpa_over_prefix_tree"
 _SHORTEST_STRETCH = 32
 _ALIGNED = 16  # attention kernels on cards want their masks so
+_KEYS_ALIGNED = 32  # a CPU's softmax is slow on the rest of a vector
 
 Indexes = NDArray[np.int64]
 
@@ -58,7 +60,7 @@ class Tree:
     def inputs_of_fixed_shape(self, length: int, longest: int) -> dict[str, torch.Tensor]:
         """The shapes depend on the arguments alone. `length` is a multiple of the stretch."""
         stretch = stretch_for(longest)
-        return self._inputs(length // stretch, stretch, _rounded_up(longest, _ALIGNED))
+        return self._inputs(length // stretch, stretch, longest)
 
     def _inputs(self, count: int, stretch: int, depth: int = 0) -> dict[str, torch.Tensor]:
         places = np.arange(count * stretch)
@@ -66,7 +68,8 @@ class Tree:
         tokens, depths = np.pad(self.tokens, padding), np.pad(self.depths, padding)
         ends = np.maximum(np.pad(self.ends, padding), places + 1)  # padding sees only itself
         queries = places.reshape(count, stretch)
-        above = np.full((count, depth or depths[queries[:, 0]].max()), -1)
+        width = _rounded_up(stretch + (depth or depths[queries[:, 0]].max()), _KEYS_ALIGNED)
+        above = np.full((count, width - stretch), -1)
         for line, first in zip(above, queries[:, 0], strict=True):
             line[: depths[first]] = np.flatnonzero(ends[:first] > first)
         keys = np.concatenate([above, queries], axis=1)
@@ -125,28 +128,31 @@ def _attend(
     if tree_keys is None:
         plain = transformers.AttentionInterface()["sdpa"]
         return plain(module, query, key, value, attention_mask, **options)
-    count, _, stretch, width = attention_mask.shape
-    if (window := options.get("sliding_window")) and window < width + stretch:
+    check_window(options.get("sliding_window"), attention_mask)
+    query, key, value = (each[0].transpose(0, 1) for each in (query, key, value))
+    how = {"dropout": options.get("dropout", 0.0), "scale": options.get("scaling")}
+    return attention_over_tree(attention_mask, tree_keys, query, key, value, **how)[None], None
+
+
+def check_window(window: int | None, seen: torch.Tensor) -> None:
+    if window and window < sum(seen.shape[-2:]):
         raise Unsupported(f"`share_prefixes` needs rows well within the model's window, {window}.")
 
-    def in_stretches(heads: torch.Tensor, places: torch.Tensor | None = None) -> torch.Tensor:
-        line: torch.Tensor = heads[0].transpose(0, 1)
-        line = line if places is None else line.index_select(0, places)
-        return line.view(count, -1, *line.shape[1:]).transpose(1, 2)
 
-    group = query.shape[1] // key.shape[1]
-    if group > 1 and query.device.type != "cpu":  # a card's masked kernel takes no groups
-        key, value = (each.repeat_interleave(group, 1) for each in (key, value))
-    output = torch.nn.functional.scaled_dot_product_attention(
-        in_stretches(query),
-        in_stretches(key, tree_keys),
-        in_stretches(value, tree_keys),
-        attention_mask,
-        dropout_p=options.get("dropout", 0.0),
-        scale=options.get("scaling"),
-        enable_gqa=query.shape[1] != key.shape[1],
-    )
-    return output.transpose(1, 2).flatten(0, 1)[None], None
+def attention_over_tree(
+    seen: torch.Tensor,
+    keys_of_stretches: torch.Tensor,
+    query: torch.Tensor,
+    key: torch.Tensor,
+    value: torch.Tensor,
+    dropout: float = 0.0,
+    scale: float | None = None,
+) -> torch.Tensor:
+    """Query, key, value and the result are the line's tokens × heads × size."""
+    lines = (query, *(each.index_select(0, keys_of_stretches) for each in (key, value)))
+    query, key, value = (each.unflatten(0, (len(seen), -1)).transpose(1, 2) for each in lines)
+    output = masked_attention(query, key, value, seen, dropout, scale or query.shape[-1] ** -0.5)
+    return output.transpose(1, 2).flatten(0, 1)
 
 
 def _shared_length(first: Indexes, second: Indexes) -> int:

@@ -1,7 +1,6 @@
-"""`fused_layers` with `static_cache`: a Llama's or a GPT-2's step in as few operations as can be.
+"""`fused_layers` in inference: a Llama's or a GPT-2's pass in as few operations as can be.
 
-At batch 1 a step only reads the weights, and all else is overhead. So the projections that share an
-input are one product, the residual is added within another, and no module is called on the way.
+The projections that share an input are one product, and no module is called on the way.
 """
 
 from functools import partial
@@ -12,12 +11,14 @@ import transformers
 from torch.nn import functional
 
 from accelrepro.worker.anatomy import head_size, stack_of
+from accelrepro.worker.fast.prefix_tree import attention_over_tree, check_window
 from accelrepro.worker.protocol import Unsupported
 
 LLAMAS = ("llama", "mistral", "qwen2", "qwen3")
 _FIXED_ROTATIONS = ("default", "linear", "llama3", "yarn")
 
 Tensor = torch.Tensor
+Rotation = tuple[Tensor, Tensor] | None
 
 
 class Product(NamedTuple):
@@ -27,14 +28,14 @@ class Product(NamedTuple):
 
     def __call__(self, inputs: Tensor, residual: Tensor | None = None) -> Tensor:
         is_one_row, on_cpu = len(inputs) == 1, inputs.device.type == "cpu"
-        # A CPU has a kernel of its own for one 16-bit row, which takes no addend.
+        # A CPU has a kernel of its own for one 16-bit row.
         is_best_alone = is_one_row and on_cpu and inputs.dtype != torch.float32
         if is_one_row and torch.compiler.is_compiling() and not is_best_alone:
             # As a sum, it fuses with its neighbours; as a product it is a library's to do.
             output = (inputs.float() * self.weight.float()).sum(-1)[None].to(inputs.dtype)
         elif is_one_row and self.parts is not None:
             output = torch.bmm(inputs.expand(len(self.parts), 1, -1), self.parts).view(1, -1)
-        elif residual is not None and not is_best_alone:
+        elif residual is not None and not on_cpu:
             output, residual = residual.addmm_(inputs, self.weight.T), None
         else:
             output = functional.linear(inputs, self.weight)
@@ -70,9 +71,10 @@ class FusedTransformer:
 
     def __init__(self, model: Any) -> None:
         config, self._body, self._head = model.config, model.base_model, model.lm_head
-        if obstacle := _obstacle(config):
+        if obstacle := obstacle_in(config):
             raise Unsupported(f"`fused_layers` cannot decode this model: {obstacle}.")
-        self._is_gpt2, self._config = config.model_type == "gpt2", config
+        self._is_gpt2 = config.model_type == "gpt2"
+        self._window = getattr(config, "sliding_window", None)
         self._heads = config.num_attention_heads
         self._kept_heads = getattr(config, "num_key_value_heads", self._heads)
         self._size = head_size(config)
@@ -82,7 +84,7 @@ class FusedTransformer:
 
     def new_cache(self, batch_size: int, length: int) -> list[Tensor]:
         """Return each layer's keys, with its values as further heads."""
-        if (window := getattr(self._config, "sliding_window", None)) and window < length:
+        if (window := self._window) and window < length:
             raise Unsupported(f"`fused_layers` cannot decode past the model's window, {window}.")
         shape = (batch_size, 2 * self._kept_heads, length, self._size)
         return [self._head.weight.new_zeros(shape) for _ in self._layers]
@@ -96,27 +98,40 @@ class FusedTransformer:
         cache: list[Tensor],
     ) -> Tensor:
         """`seen` is batch × tokens × the cache's first slots."""
-        hidden = self._body.get_input_embeddings()(tokens)
-        rotation = None if self._is_gpt2 else self._rotation(hidden, positions)
-        hidden = (hidden + self._body.wpe(positions) if self._is_gpt2 else hidden).flatten(0, 1)
+        hidden, rotation = self._embedded(tokens, positions)
         mask = torch.where(seen[:, None], 0.0, -torch.inf).to(hidden.dtype)
         for layer, kept in zip(self._layers, cache, strict=True):
-            hidden = self._block(layer, hidden, rotation, slots, mask, kept)
+            heads = self._projected(layer, hidden, rotation, len(tokens))
+            kept.index_copy_(2, slots, heads[:, self._heads :])
+            hidden = self._fed(layer, hidden, self._attend(heads[:, : self._heads], kept, mask))
         logits: Tensor = self._head(self._norm(hidden.unflatten(0, tokens.shape)[:, -1]))
         return logits
 
-    def _block(
-        self,
-        layer: Layer,
-        hidden: Tensor,
-        rotation: tuple[Tensor, Tensor] | None,
-        slots: Tensor,
-        mask: Tensor,
-        kept: Tensor,
-    ) -> Tensor:
+    def tree_logits(self, tree: dict[str, Tensor], places: Tensor) -> Tensor:
+        """Take a prefix tree's inputs, and return the logits at those places of its line."""
+        seen, counts = tree["attention_mask"], [self._heads, *[self._kept_heads] * 2]
+        check_window(self._window, seen)
+        hidden, rotation = self._embedded(tree["input_ids"], tree["position_ids"])
+        for layer in self._layers:
+            heads = self._projected(layer, hidden, rotation, 1)[0].transpose(0, 1)
+            attended = attention_over_tree(seen, tree["tree_keys"], *heads.split(counts, dim=1))
+            if layer is self._layers[-1]:  # nothing attends to its output
+                hidden, attended = hidden[places], attended[places]
+            hidden = self._fed(layer, hidden, attended.flatten(1))
+        logits: Tensor = self._head(self._norm(hidden))
+        return logits
+
+    def _embedded(self, tokens: Tensor, positions: Tensor) -> tuple[Tensor, Rotation]:
+        hidden = self._body.get_input_embeddings()(tokens)
+        if self._is_gpt2:
+            return (hidden + self._body.wpe(positions)).flatten(0, 1), None
+        return hidden.flatten(0, 1), self._rotation(hidden, positions)
+
+    def _projected(self, layer: Layer, hidden: Tensor, rotation: Rotation, batch: int) -> Tensor:
+        """Return batch × heads × tokens × size: the queries' heads, the keys' and the values'."""
         queries, rotated = self._heads, self._heads + self._kept_heads
         projected = layer.projections(layer.attention_norm(hidden))
-        heads = projected.view(len(kept), len(slots), -1, self._size).transpose(1, 2)
+        heads = projected.view(batch, len(hidden) // batch, -1, self._size).transpose(1, 2)
         if layer.head_norms:
             heads[:, :queries] = layer.head_norms[0](heads[:, :queries])
             heads[:, queries:rotated] = layer.head_norms[1](heads[:, queries:rotated])
@@ -124,9 +139,10 @@ class FusedTransformer:
             halves = heads[:, :rotated].unflatten(-1, (2, -1))
             swapped = halves.flip(-2)
             halves.mul_(rotation[0]).addcmul_(swapped, rotation[1])
-        kept.index_copy_(2, slots, heads[:, queries:])
-        hidden = layer.output(self._attend(heads[:, :queries], kept, mask), residual=hidden)
+        return heads
 
+    def _fed(self, layer: Layer, hidden: Tensor, attended: Tensor) -> Tensor:
+        hidden = layer.output(attended, residual=hidden)
         inner = layer.up(layer.feed_norm(hidden))
         if self._is_gpt2:
             return layer.down(functional.gelu(inner, approximate="tanh"), residual=hidden)
@@ -151,7 +167,7 @@ class FusedTransformer:
         return cosine, sine
 
 
-def _obstacle(config: Any) -> str | None:
+def obstacle_in(config: Any) -> str | None:
     if config.model_type == "gpt2":
         is_plain = config.scale_attn_weights and not config.scale_attn_by_inverse_layer_idx
         is_plain &= config.activation_function in ("gelu_new", "gelu_pytorch_tanh")
