@@ -1,6 +1,6 @@
 """Races the kit's tuned variants against the tools that a user would pick instead.
 
-    python benchmarks/speed.py DATA [--only scoring decoding] [--folder .accelrepro/benchmarks]
+    python benchmarks/speed.py DATA [--only scoring decoding] [--rounds 3] [--folder FOLDER]
 
 DATA is the folder of real data that docs/development.md describes. The peers are installed into an
 environment of their own. The kit runs through its real workflow, each race back to back with its
@@ -9,7 +9,7 @@ peer, so leave the machine alone meanwhile. docs/speed.md has the method and the
 
 import argparse
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 import workflow_scale
@@ -36,8 +36,12 @@ RACES: dict[str, Callable[[Track], Iterator[Race]]] = {
 }
 
 
-def _line(race: Race) -> str:
-    ratio = "" if race.ratio is None else f"{race.ratio:.2f}×"
+def _line(rounds: Sequence[Race]) -> str:
+    """Show the round with the median ratio, or the lower of two, and the range of all."""
+    rounds = sorted(rounds, key=lambda race: race.ratio or 0)
+    race, ratios = rounds[(len(rounds) - 1) // 2], [each.ratio for each in rounds if each.ratio]
+    ratio = f"{race.ratio:.2f}×" if ratios else ""
+    ratio += f" ({ratios[0]:.2f}–{ratios[-1]:.2f})" if len(ratios) > 1 else ""
     target = race.target or ""
     if isinstance(target, float) and race.ratio:
         # Beside an engine's own tool the model is the same, so its quality is no part of the race.
@@ -51,6 +55,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("data", type=Path)
     parser.add_argument("--only", nargs="+", choices=RACES, default=list(RACES))
+    parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--folder", type=Path, default=Path(".accelrepro/benchmarks"))
     parser.add_argument("--precision", choices=["fp32", "bf16"], help="bf16 where it is native")
     options = parser.parse_args()
@@ -59,11 +64,11 @@ def main() -> None:
     print("| Work | Peer, at its best | Theirs | Ours | Ratio | Target | Our quality |")
     print("|---|---|--:|--:|--:|---|---|")
     for name in options.only:
-        races = []
-        for race in RACES[name](track):
-            print(_line(race), flush=True)
-            races.append(race._asdict())
-        (track.folder / f"{name}.json").write_text(json.dumps(races, indent=1))
+        rounds = [list(RACES[name](track)) for _ in range(options.rounds)]
+        for races in zip(*rounds, strict=True):
+            print(_line(races), flush=True)
+        every = [[race._asdict() for race in races] for races in rounds]
+        (track.folder / f"{name}.json").write_text(json.dumps(every, indent=1))
 
 
 if __name__ == "__main__":

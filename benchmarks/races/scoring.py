@@ -6,19 +6,19 @@ import numpy as np
 
 from accelrepro.files import read_json_lines
 from accelrepro.plan.study import Tolerance
-from races.track import SMOLLM, Race, Track, fastest
+from races.track import SMOLLM, Race, Track
 
-# The file, the scoring, the best batch sizes of ours and of theirs, and the target.
+# The file, the scoring, our batch size, those that theirs is chosen from, and the target.
 _WORK = {
-    "moral_scenarios": ("mmlu/test/moral_scenarios_test.csv", "letter", [16, 32], [8, 16, 32], 3.0),
-    "marketing": ("mmlu/test/marketing_test.csv", "letter", [16, 32], [8, 16, 32], 1.3),
-    "ARC-Easy": ("arc_easy.jsonl", "text", [64, 128], [16, 32, 64], 2.0),
+    "moral_scenarios": ("mmlu/test/moral_scenarios_test.csv", "letter", 50, [8, 16, 32], 3.0),
+    "marketing": ("mmlu/test/marketing_test.csv", "letter", 50, [8, 16, 32], 1.3),
+    "ARC-Easy": ("arc_easy.jsonl", "text", 128, [16, 32, 64], 2.0),
 }
 
 
 def race(track: Track) -> Iterator[Race]:
     model = track.model(*SMOLLM)
-    for name, (file, scoring, sizes, their_sizes, target) in _WORK.items():
+    for name, (file, scoring, size, their_sizes, target) in _WORK.items():
         tuned = dict.fromkeys(["share_prefixes", "fused_layers", "reuse_memory"], True)
         experiment = {
             "task": "evaluate",
@@ -26,12 +26,15 @@ def race(track: Track) -> Iterator[Race]:
             "data": {"path": str(track.data / "questions" / file), "limit": 100},
             "scoring": scoring,
             "precision": track.precision,
-            "variants": {"tuned": tuned | {"batch_size": {"sweep": sizes}}},
+            "batch_size": size,
+            **tuned,
         }
-        ours = fastest(track.ours(name, experiment))
+        ours = track.ours(name, experiment)["baseline"]
         questions = read_json_lines(ours.place(ours.spec["data"]) / "questions.jsonl")
         task = {"model": model, "questions": questions, "precision": track.precision}
+        their_sizes = track.best_ways.get(name, their_sizes)
         theirs = track.theirs("score.py", reuse_memory=True, sizes=their_sizes, **task)
+        track.best_ways[name] = [theirs["batch_size"]]
         predictions = read_json_lines(ours.folder / "predictions.jsonl")
         logprobs = np.concatenate([each["logprobs"] for each in predictions])
         shift = np.abs(logprobs - theirs["logprobs"]).mean()

@@ -62,6 +62,7 @@ class Track:
         flags = Path("/proc/cpuinfo").read_text()
         self.has_bf16 = bool(re.search(r"\b(avx512_|amx_)?bf16\b", flags))
         self.precision = precision or ("bf16" if self.has_bf16 else "fp32")
+        self.best_ways: dict[Any, Any] = {}  # the peers', as found in the first round
         folder.mkdir(parents=True, exist_ok=True)
 
     def model(self, name: str, revision: str) -> str:

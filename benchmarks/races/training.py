@@ -15,12 +15,11 @@ from races.track import GPT2, SMOLLM, Ours, Race, Track, fastest
 _TUNED = dict.fromkeys(
     ["packing", "skip_unused_logits", "share_prefixes", "fused_layers", "fused_loss"], True
 )
-_UPDATES = 10
 
 
 def race_gpt2(track: Track) -> Iterator[Race]:
     model = track.model(*GPT2)
-    experiment = _experiment(track, "pretrain", "text/sentences.txt", rows_an_update=32)
+    experiment = _experiment(track, "pretrain", "text/sentences.txt", updates=20, rows_an_update=32)
     experiment |= {"model": {"name": model, "random_weights": True}, "reuse_memory": True}
     ours = track.ours("gpt2", experiment | {"batch_size": 32})["baseline"]
     # The targets count on bf16's faster products.
@@ -34,7 +33,7 @@ def race_gpt2(track: Track) -> Iterator[Race]:
 
 def race_lora(track: Track) -> Iterator[Race]:
     model = track.model(*SMOLLM)
-    experiment = _experiment(track, "finetune", "chats/alpaca.json", rows_an_update=8)
+    experiment = _experiment(track, "finetune", "chats/alpaca.json", updates=10, rows_an_update=8)
     experiment |= {"model": model, "learning_rate": 1e-3, "sample_prompts": []}
     experiment["variants"] = {"tuned": {"batch_size": {"sweep": [2, 4]}}}
     variants = track.ours("lora", experiment)
@@ -62,8 +61,10 @@ def against_their_loss(ours: Ours, their_loss_sums: list[float]) -> str:
     return f"{change.verdict}: held-out loss {rise.value:+.2%}"
 
 
-def _experiment(track: Track, task: str, file: str, rows_an_update: int) -> dict[str, Any]:
-    recipe = {"steps": _UPDATES, "eval_every": _UPDATES, "global_batch_size": rows_an_update}
+def _experiment(
+    track: Track, task: str, file: str, updates: int, rows_an_update: int
+) -> dict[str, Any]:
+    recipe = {"steps": updates, "eval_every": updates, "global_batch_size": rows_an_update}
     held_out = {"data": str(track.data / file), "eval_limit": 2 * rows_an_update}
     return {"task": task, "precision": track.precision, **recipe, **held_out, **_TUNED}
 
@@ -85,8 +86,10 @@ def _theirs(
     def attempt(way: dict[str, Any], updates: int, held_out: list[Any]) -> Any:
         return way | track.theirs("train.py", **task, **way, updates=updates, held_out=held_out)
 
-    best = min(ways, key=lambda way: float(attempt(way, 2, [])["time_s"]))
-    theirs = attempt(best, _UPDATES, _listed(corpus.held_out))
+    if (peer, precision) not in track.best_ways:
+        best = min(ways, key=lambda way: float(attempt(way, 2, [])["time_s"]))
+        track.best_ways[peer, precision] = best
+    theirs = attempt(track.best_ways[peer, precision], settings["steps"], _listed(corpus.held_out))
     if theirs["tokens"] != ours.row["work"]["tokens"]:
         raise SystemExit(f"{peer} trained on {theirs['tokens']} tokens: other rows than the kit's.")
     return theirs

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from contextlib import nullcontext
 from typing import Any
 
 import torch
@@ -9,6 +10,7 @@ import transformers
 
 from accelrepro.worker.anatomy import cache_argument
 from accelrepro.worker.fast.compiling import compiled
+from accelrepro.worker.fast.processor import without_onednn
 from accelrepro.worker.fast.transformer import FusedTransformer
 from accelrepro.worker.job import Job
 from accelrepro.worker.likelihood import Tokens
@@ -36,7 +38,8 @@ class Decoder(ABC):
 
     def step(self, tokens: list[int]) -> torch.Tensor:
         self._tokens.copy_(torch.tensor(tokens)[:, None])
-        return self._step()
+        with without_onednn() if len(tokens) == 1 else nullcontext():
+            return self._step()
 
     def _get_ready(self) -> None:
         """Compile and record now, as the clock is not yet running."""

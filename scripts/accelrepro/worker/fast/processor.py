@@ -22,6 +22,16 @@ def as_set(settings: Any) -> AbstractContextManager[None]:
     return _onednn_products() if settings.onednn else nullcontext()
 
 
+@contextmanager
+def without_onednn() -> Iterator[None]:
+    """oneDNN lays a 16-bit matrix out anew for each product, which one row does not repay."""
+    before, torch.backends.mkldnn.enabled = torch.backends.mkldnn.enabled, False
+    try:
+        yield
+    finally:
+        torch.backends.mkldnn.enabled = before
+
+
 def _reuse_memory() -> None:
     """Keep freed tensors' pages. Else the kernel maps and clears each large tensor anew."""
     set_option = getattr(ctypes.CDLL(None), "mallopt", None)

@@ -16,6 +16,7 @@ from accelrepro.worker.protocol import Unsupported
 
 LLAMAS = ("llama", "mistral", "qwen2", "qwen3")
 _FIXED_ROTATIONS = ("default", "linear", "llama3", "yarn")
+_HAS_AVX512 = torch.backends.cpu.get_cpu_capability() == "AVX512"
 
 Tensor = torch.Tensor
 Rotation = tuple[Tensor, Tensor] | None
@@ -28,8 +29,8 @@ class Product(NamedTuple):
 
     def __call__(self, inputs: Tensor, residual: Tensor | None = None) -> Tensor:
         is_one_row, on_cpu = len(inputs) == 1, inputs.device.type == "cpu"
-        # A CPU has a kernel of its own for one 16-bit row.
-        is_best_alone = is_one_row and on_cpu and inputs.dtype != torch.float32
+        # Short of AVX-512, torch's own kernel for one 16-bit row beats a compiled one.
+        is_best_alone = on_cpu and not _HAS_AVX512 and inputs.dtype != torch.float32
         if is_one_row and torch.compiler.is_compiling() and not is_best_alone:
             # As a sum, it fuses with its neighbours; as a product it is a library's to do.
             output = (inputs.float() * self.weight.float()).sum(-1)[None].to(inputs.dtype)
