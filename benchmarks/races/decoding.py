@@ -10,7 +10,7 @@ from typing import Any
 
 from races.track import SMOLLM, Ours, Race, Track
 
-_SHAPE = {"prompt_length": 32, "prompt_count": 8, "max_new_tokens": 64}
+_SHAPE: dict[str, Any] = {"prompt_length": 32, "prompt_count": 8, "max_new_tokens": 64}
 _FUSED = {"static_cache": True, "fused_layers": True, "compile": True}
 # Without native bf16 a prefill is slow, but a step only reads the weights, and still gains.
 _BF16 = {"precision": "bf16", "allow_emulation": True}

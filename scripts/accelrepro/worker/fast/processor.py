@@ -25,11 +25,12 @@ def as_set(settings: Any) -> AbstractContextManager[None]:
 @contextmanager
 def without_onednn() -> Iterator[None]:
     """oneDNN lays a 16-bit matrix out anew for each product, which one row does not repay."""
-    before, torch.backends.mkldnn.enabled = torch.backends.mkldnn.enabled, False
+    onednn: Any = torch.backends.mkldnn
+    before, onednn.enabled = onednn.enabled, False
     try:
         yield
     finally:
-        torch.backends.mkldnn.enabled = before
+        onednn.enabled = before
 
 
 def _reuse_memory() -> None:
