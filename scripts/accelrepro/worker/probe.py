@@ -59,7 +59,7 @@ def _obstacles(job: Job) -> Iterator[str | None]:
     if settings.get("graphs") and not accelerator.has_graphs:
         yield "This device cannot record and replay `graphs`."
     for setting in ("reuse_memory", "onednn"):
-        if settings[setting] and accelerator.device_type != "cpu":
+        if settings.get(setting) and accelerator.device_type != "cpu":
             yield f"`{setting}` is for a CPU."
 
 
