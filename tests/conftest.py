@@ -6,9 +6,11 @@ import pytest
 
 # Tests run side by side, and threads that spin while they wait would take each other's cores.
 os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+# Or each of some hundred processes would compile the kit anew.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
 from accelrepro.worker.accelerators.cpu import Cpu
-from support import recording, tiny_models
+from support import recording, tiny_models, warm_python
 from support.in_process import run_spec, write_spec
 from support.project import Project
 from support.stand_in_hub import StandInHub
@@ -20,6 +22,8 @@ def pytest_collection_modifyitems(items):
     for item in items:
         has_image = item.path.parent.name == "containers"
         item.add_marker(pytest.mark.xdist_group("containers" if has_image else item.path.stem))
+    # The slow ones first, so that the processes end together.
+    items.sort(key=lambda item: ("strategies" not in item.path.stem, "workflow" not in item.nodeid))
 
 
 @pytest.fixture(scope="session")
@@ -64,6 +68,20 @@ def run_task(tmp_path):
 @pytest.fixture
 def project(tmp_path):
     return Project(tmp_path / "my 项目")
+
+
+@pytest.fixture(scope="session")
+def warm_interpreter(tmp_path_factory):
+    with warm_python.serving(tmp_path_factory.mktemp("warm")) as python:
+        yield python
+
+
+@pytest.fixture(scope="module")
+def warm(warm_interpreter):
+    """Spare `Project.run` the libraries' imports."""
+    Project.warm_python = warm_interpreter
+    yield
+    Project.warm_python = None
 
 
 @pytest.fixture

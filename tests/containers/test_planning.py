@@ -135,17 +135,23 @@ def requirements_in(name):
             yield Requirement(line)
 
 
+def applies(requirement, python):
+    versions = {"python_version": python, "python_full_version": f"{python}.0"}
+    return not requirement.marker or requirement.marker.evaluate(versions)
+
+
 @pytest.mark.parametrize("python", ["3.10", "3.11", "3.12"])
 @pytest.mark.parametrize("recipe", RECIPES)
 def test_each_lock_pins_what_its_image_asks_for(recipe, python):
     pins = {
         canonicalize_name(pin.name): str(pin.specifier).removeprefix("==")
         for pin in requirements_in(f"{recipe}.lock.txt")
-        if not pin.marker or pin.marker.evaluate({"python_full_version": f"{python}.0"})
+        if applies(pin, python)
     }
     assert "torch" not in pins
     for wanted in requirements_in(f"{recipe}.in"):
-        assert wanted.name == "torch" or pins[wanted.name] in wanted.specifier
+        if wanted.name != "torch" and applies(wanted, python):
+            assert pins[wanted.name] in wanted.specifier
     assert not re.search(r"://|^-", (layout.SHIPPED / f"envs/{recipe}.lock.txt").read_text(), re.M)
 
 
@@ -158,6 +164,5 @@ def test_the_cpu_image_has_the_workers_stack_as_the_host_does():
 
     on_host = {canonicalize_name(each.name): each for each in requirements_in("host.lock.txt")}
     for pin in [*requirements_in("cpu.lock.txt"), *requirements_in("cpu.in")]:
-        applies = not pin.marker or pin.marker.evaluate({"python_full_version": "3.11.0"})
-        if applies and pin.name in stack and str(pin.specifier).startswith("=="):
+        if applies(pin, "3.11") and pin.name in stack and str(pin.specifier).startswith("=="):
             assert pin.specifier == on_host[pin.name].specifier, "run envs/relock"

@@ -205,7 +205,8 @@ def test_skips_stand_on_a_machine_without_the_accelerator(project, monkeypatch):
     options = {"studies": "resnet-lora-xpu", "scale": "published", "accelerator": "cuda"}
     on_the_cluster = plan_of(project, **options)
     (project.folder / layout.PLAN).write_text(on_the_cluster.model_dump_json())
-    viewpoints = iter(["cluster", "laptop"])
-    monkeypatch.setattr("accelrepro.plan.machine._viewpoint", lambda: next(viewpoints))
+    (project.folder / layout.RESULTS / on_the_cluster.machine).mkdir()
+    viewpoints = iter(["cluster"])
+    monkeypatch.setattr("accelrepro.plan.machine._viewpoint", lambda: next(viewpoints, "laptop"))
     monkeypatch.setattr("accelrepro.plan.machine._probe", absent)
     assert plan_of(project, **options) == on_the_cluster

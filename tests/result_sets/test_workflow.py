@@ -4,10 +4,13 @@ import json
 import shutil
 
 import pypdf
+import pytest
 
 from accelrepro import layout
 from support.archives import altered, files_in
 from support.project import JSON, PDF, Project
+
+pytestmark = pytest.mark.usefixtures("warm")
 
 ARCHIVE = "reports/results.tar.gz"
 

@@ -18,6 +18,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from accelrepro.worker.accelerators.cpu import Cpu
+from support.project import Project
 
 
 def _is_on_the_device(values):
@@ -116,11 +117,11 @@ class Card(Cpu):
 def python_with(folder, **faults):
     """Return an interpreter whose workers have, in each check that is named, that fault."""
     cases = "".join(f"*/{check}[/-]*spec.json*) fault={each};; " for check, each in faults.items())
-    path = folder / "faulty-python"
+    path, python = folder / "faulty-python", Project.warm_python or sys.executable
     path.write_text(
-        f'#!/bin/sh\ncase "$*" in {cases}*) exec "{sys.executable}" "$@";; esac\n'
+        f'#!/bin/sh\ncase "$*" in {cases}*) exec "{python}" "$@";; esac\n'
         f'export PYTHONPATH="$PYTHONPATH:{Path(__file__).parents[1]}"\n'
-        f'exec "{sys.executable}" -m support.faults $fault "$@"\n'
+        f'exec "{python}" -m support.faults $fault "$@"\n'
     )
     path.chmod(0o755)
     return path

@@ -89,7 +89,7 @@ def write_spec(folder, task, model, data, *, limit=None, model_keys=None, **valu
 def run_spec(spec):
     handlers = {each: signal.getsignal(each) for each in (signal.SIGTERM, signal.SIGINT)}
     try:
-        with mock.patch.dict(os.environ):
+        with mock.patch.dict(os.environ), mock.patch("accelrepro.worker.ceilings._TIMING_S", 0.01):
             return Ran(spec.parent, main(spec))
     finally:
         gc.enable()

@@ -15,6 +15,8 @@ HOSTILE = "$(touch touched) `touch touched` 'q' \"r\";"
 
 
 class Project:
+    warm_python = None  # the fixture `warm` sets it
+
     def __init__(self, folder):
         folder.mkdir(parents=True, exist_ok=True)
         self.folder, self.environment, self.prefix = folder, {}, []
@@ -31,9 +33,10 @@ class Project:
     def study(self, title="A study", **experiments):
         self.write("study.yaml", {"title": title, "experiments": experiments})
 
-    def start(self, *arguments, **options):
+    def start(self, *arguments, python=None, **options):
+        command = [python, *self.command[1:]] if python else self.command
         return subprocess.Popen(
-            [*self.prefix, *self.command, "--cores", "8", *arguments],
+            [*self.prefix, *command, "--cores", "8", *arguments],
             cwd=self.folder,
             env=os.environ | self.environment,
             stdout=subprocess.PIPE,
@@ -43,7 +46,8 @@ class Project:
         )
 
     def run(self, *arguments, succeeds=True, **options):
-        process = self.start(*arguments, **options)
+        python = None if self.prefix or options else self.warm_python
+        process = self.start(*arguments, python=python, **options)
         output, _ = process.communicate(timeout=900)
         assert (process.returncode == 0) == succeeds, output
         assert "Traceback" not in output, output

@@ -80,7 +80,9 @@ def _wait_for_the_others(folder):
 
 if __name__ == "__main__":
     import deepspeed
+    import deepspeed.runtime.engine
     import peft  # noqa: F401
+    import torch._inductor.compile_fx  # noqa: F401
     import transformers.models.llama.modeling_llama
     import transformers.models.qwen2.modeling_qwen2  # noqa: F401
 

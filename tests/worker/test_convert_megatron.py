@@ -254,5 +254,5 @@ def test_a_grouped_query_model_goes_to_four_shards_and_back(tmp_path):
         write_megatron(weights, config, tmp_path / name, ranks, 1)
         weights = open_weights(tmp_path / name, config)
     torch.testing.assert_close(dict(weights), dict(model.state_dict()), rtol=0, atol=0)
-    with pytest.raises(UserError, match="num_key_value_heads"):
+    with pytest.raises(UserError, match="does not divide the model's 4 key/value heads"):
         write_megatron(weights, config, tmp_path / "eight", 8, 1)

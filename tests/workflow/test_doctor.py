@@ -125,7 +125,7 @@ def test_doctor_needs_no_torch_on_the_host():
     assert subprocess.run([sys.executable, "-c", program], env=environment).returncode == 0
 
 
-def test_the_report_of_port_check(project, tmp_path):
+def test_the_report_of_port_check(warm, project, tmp_path):
     python = python_with(tmp_path, eager="wrong_softmax")
     project.configure(python=python, only=["*/eager", "*/ceilings", "*/on-device"])
     project.run("reports/summary.pdf", "--config", "studies=[port-check]")

@@ -15,6 +15,8 @@ from support.planning import plan_of
 from support.project import HOSTILE, JSON, PDF, Project
 from support.tiny_models import QUESTIONS, SENTENCES
 
+pytestmark = pytest.mark.usefixtures("warm")
+
 PUBLISHED = {"studies": ["asc25-selection"], "scale": "published", "repeats": 1}
 
 

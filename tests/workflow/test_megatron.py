@@ -10,6 +10,8 @@ from accelrepro.cores import usable_cores
 from support.project import JSON, PDF
 from support.tiny_models import SENTENCES, STORY
 
+pytestmark = pytest.mark.usefixtures("warm")
+
 
 @pytest.mark.skipif(usable_cores() < 2, reason="needs two cores")
 def test_shards_are_trained_in_parallel_and_come_back_whole(project, qwen2):

@@ -17,6 +17,8 @@ from support.project import HOSTILE, JSON, PDF, Project
 from support.stand_in_worker import stand_in_worker
 from support.tiny_models import QUESTIONS, SENTENCES, STORY
 
+pytestmark = pytest.mark.usefixtures("warm")
+
 STEPS = 150
 QUICK = {"task": "command", "command": ["true"], "quality_metric": "score"}
 QUICK |= {"quality_direction": "higher"}

@@ -10,6 +10,8 @@ import pytest
 from support.project import JSON, PDF, Project
 from support.tiny_models import SENTENCES, STORY
 
+pytestmark = pytest.mark.usefixtures("warm")
+
 NOTHING = "Nothing to be done"
 
 

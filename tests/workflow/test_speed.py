@@ -11,6 +11,8 @@ from support.planning import plan_of
 from support.project import PDF
 from support.tiny_models import PROMPTS, QUESTIONS
 
+pytestmark = pytest.mark.usefixtures("warm")
+
 SHORT = {"max_new_tokens": 4, "quality_tokens": 64}
 
 

@@ -12,6 +12,8 @@ from support.tiny_models import CHATS, DRAWINGS, PROMPTS
 TWO_RANKS = """
 import json, os, sys
 from neighbour import BONUS
+
+pytestmark = pytest.mark.usefixtures("warm")
 with open(sys.argv[1], "a") as metrics:
     if os.environ["RANK"] == "0":
         json.dump({"score": int(os.environ["WORLD_SIZE"]) + BONUS}, metrics)

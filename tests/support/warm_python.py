@@ -1,0 +1,102 @@
+"""A Python that has imported its libraries already, which is most of a short workflow's time.
+
+Snakemake, each job and each worker are still processes of their own, with the caller's arguments,
+environment, folder and streams. But they are a server's children, so a test that signals, limits
+or confines them must use the plain interpreter.
+"""
+
+import gc
+import importlib
+import json
+import os
+import runpy
+import socket
+import subprocess
+import sys
+from contextlib import contextmanager
+from pathlib import Path
+
+# The host's are apart, so that it has no torch here either, and reads the Hub's variables anew.
+_LIBRARIES = {
+    "host": "snakemake.cli snakemake.workflow pydantic scipy.stats seaborn typst pyarrow.parquet",
+    "worker": "accelerate peft torch.distributed.checkpoint transformers.trainer_utils "
+    "transformers.models.gpt2.modeling_gpt2 transformers.models.llama.modeling_llama",
+}
+_PROGRAM = """#!/bin/sh
+case "$1 $2 $3" in
+  "-m snakemake "* | "-m accelrepro.jobs "*) side=host;;
+  "-m accelrepro.worker"* | "-m support.faults "*) side=worker;;
+  *) exec "{python}" "$@";;
+esac
+exec "{python}" -I -S "{file}" ask "{folder}/$side" "$@"
+"""
+
+
+@contextmanager
+def serving(folder):
+    """Yield the path of the interpreter."""
+    python, servers = folder / "python", []
+    python.write_text(_PROGRAM.format(python=sys.executable, file=__file__, folder=folder))
+    python.chmod(0o755)
+    for side in _LIBRARIES:
+        with socket.socket(socket.AF_UNIX) as listener:
+            listener.bind(str(folder / side))
+            listener.listen()
+            command = [sys.executable, "-P", __file__, "serve", side, python]
+            servers.append(subprocess.Popen(command, stdin=listener))
+    try:
+        yield python
+    finally:
+        for server in servers:
+            server.kill()
+            server.wait()
+
+
+def _ask(address, _, *arguments):
+    request = {"arguments": arguments, "variables": dict(os.environ), "folder": str(Path.cwd())}
+    with socket.socket(socket.AF_UNIX) as server:
+        server.connect(address)
+        socket.send_fds(server, [b" "], [0, 1, 2])
+        server.sendall(json.dumps(request).encode() + b"\n")
+        return int(server.recv(16))
+
+
+def _serve(side, python):
+    gc.disable()
+    if side == "host":
+        sys.executable = python  # for the jobs and the workers
+    else:
+        os.environ["HF_HUB_OFFLINE"] = "1"  # as the worker sets it before its own imports
+    for library in _LIBRARIES[side].split():
+        importlib.import_module(library)
+    gc.freeze()
+    gc.enable()
+    listener = socket.socket(fileno=os.dup(0))
+    while True:
+        client, _ = listener.accept()
+        if os.fork() == 0:
+            break
+        client.close()
+    if program := os.fork():
+        client.sendall(b"%d" % os.waitstatus_to_exitcode(os.waitpid(program, 0)[1]))
+        os._exit(0)
+    listener.close()
+    _become_what_was_asked(client)
+
+
+def _become_what_was_asked(client):
+    for number, stream in enumerate(socket.recv_fds(client, 1, 3)[1]):
+        os.dup2(stream, number)
+        os.close(stream)
+    with client, client.makefile() as lines:
+        request = json.loads(lines.readline())
+    os.chdir(request["folder"])
+    os.environ.clear()
+    os.environ.update(request["variables"])
+    sys.path[:0] = filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))
+    sys.argv = request["arguments"]
+    runpy.run_module(sys.argv[0], run_name="__main__", alter_sys=True)
+
+
+if __name__ == "__main__":
+    sys.exit({"ask": _ask, "serve": _serve}[sys.argv[1]](*sys.argv[2:]))
