@@ -46,7 +46,7 @@ class Project:
         )
 
     def run(self, *arguments, succeeds=True, **options):
-        python = None if self.prefix or options else self.warm_python
+        python = None if self.prefix else self.warm_python
         process = self.start(*arguments, python=python, **options)
         output, _ = process.communicate(timeout=900)
         assert (process.returncode == 0) == succeeds, output

@@ -1,15 +1,17 @@
 """A Python that has imported its libraries already, which is most of a short workflow's time.
 
 Snakemake, each job and each worker are still processes of their own, with the caller's arguments,
-environment, folder and streams. But they are a server's children, so a test that signals, limits
-or confines them must use the plain interpreter.
+environment, folder, streams and memory limit. But they are a server's children, so a test that
+signals or confines them must use the plain interpreter.
 """
 
 import gc
 import importlib
 import json
 import os
+import resource
 import runpy
+import signal
 import socket
 import subprocess
 import sys
@@ -23,9 +25,10 @@ _LIBRARIES = {
     "transformers.models.gpt2.modeling_gpt2 transformers.models.llama.modeling_llama",
 }
 _PROGRAM = """#!/bin/sh
-case "$1 $2 $3" in
-  "-m snakemake "* | "-m accelrepro.jobs "*) side=host;;
-  "-m accelrepro.worker"* | "-m support.faults "*) side=worker;;
+[ "$1" = -u ] && shift  # torchrun's
+case "$1 $2" in
+  "-m snakemake" | "-m accelrepro.jobs") side=host;;
+  "-m accelrepro.worker"* | "-m torch.distributed.run" | "-m support.faults") side=worker;;
   *) exec "{python}" "$@";;
 esac
 exec "{python}" -I -S "{file}" ask "{folder}/$side" "$@"
@@ -54,6 +57,7 @@ def serving(folder):
 
 def _ask(address, _, *arguments):
     request = {"arguments": arguments, "variables": dict(os.environ), "folder": str(Path.cwd())}
+    request["memory"] = resource.getrlimit(resource.RLIMIT_DATA)
     with socket.socket(socket.AF_UNIX) as server:
         server.connect(address)
         socket.send_fds(server, [b" "], [0, 1, 2])
@@ -63,20 +67,21 @@ def _ask(address, _, *arguments):
 
 def _serve(side, python):
     gc.disable()
-    if side == "host":
-        sys.executable = python  # for the jobs and the workers
-    else:
+    sys.executable = python  # for the jobs, the workers and their ranks
+    if side == "worker":
         os.environ["HF_HUB_OFFLINE"] = "1"  # as the worker sets it before its own imports
     for library in _LIBRARIES[side].split():
         importlib.import_module(library)
     gc.freeze()
     gc.enable()
     listener = socket.socket(fileno=os.dup(0))
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # so that none is left a zombie
     while True:
         client, _ = listener.accept()
         if os.fork() == 0:
             break
         client.close()
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     if program := os.fork():
         client.sendall(b"%d" % os.waitstatus_to_exitcode(os.waitpid(program, 0)[1]))
         os._exit(0)
@@ -90,6 +95,7 @@ def _become_what_was_asked(client):
         os.close(stream)
     with client, client.makefile() as lines:
         request = json.loads(lines.readline())
+    resource.setrlimit(resource.RLIMIT_DATA, request["memory"])
     os.chdir(request["folder"])
     os.environ.clear()
     os.environ.update(request["variables"])

@@ -7,6 +7,7 @@ import transformers
 
 from accelrepro.files import read_json_lines
 from accelrepro.worker import models
+from accelrepro.worker.accelerators.cpu import Cpu
 from accelrepro.worker.extractors import first_answer, last_character
 from support import tiny_models
 from support.tiny_models import EXAMPLES, QUESTIONS
@@ -166,6 +167,12 @@ def test_a_precision_is_unsupported_if_the_probe_finds_it_emulated(
     monkeypatch.setattr("accelrepro.worker.probe._product_seconds", seconds)
     ran = run_task("evaluate", qwen2, QUESTIONS, limit=2, precision="fp16")
     assert ran.outcome["status"] == status
+
+
+@pytest.mark.parametrize(("flags", "lacks"), [("avx512f", True), ("avx512f avx512_bf16", False)])
+def test_avx512_without_its_bf16_is_known_to_emulate(monkeypatch, flags, lacks):
+    monkeypatch.setattr("pathlib.Path.read_text", lambda _: f"flags : avx2 {flags}")
+    assert Cpu().lacks_precision("bf16") == lacks
 
 
 def test_missing_weights_are_not_made_up(run_task, qwen2):

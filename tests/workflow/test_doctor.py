@@ -113,6 +113,13 @@ def test_a_torch_that_does_not_load(examine, tmp_path):
         assert "libvendor.so" in lines[name][1]
 
 
+def test_it_ends_no_process_that_its_caller_started(examine, monkeypatch):
+    monkeypatch.setattr(software, "_IMPORTS", "import time; time.sleep(1)")
+    with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as bystander:
+        examine()
+        assert bystander.poll() is None
+
+
 def test_a_python_that_is_not_there(examine):
     status, lines = examine(python="/no/such/python")
     assert (status, lines["python"][0]) == (1, "failed")

@@ -40,6 +40,7 @@ def run_to_the_end(
     stop_asked_at: float | None = None
     timed_out = False
     family: set[psutil.Process] = set()
+    strangers = set(psutil.Process().children(recursive=True))  # of a program that imports the kit
 
     def stop(*_: Any) -> None:
         nonlocal stop_asked_at
@@ -77,7 +78,7 @@ def run_to_the_end(
                 stop()
             if stop_asked_at is not None and time.monotonic() - stop_asked_at > _GRACE_S:
                 worker.kill()
-    for process in family:
+    for process in family - strangers:
         with suppress(psutil.Error):
             process.kill()
     if launch.container:

@@ -81,6 +81,12 @@ class Cpu(Accelerator):
     def watch_other_process(self) -> Callable[[int], int | None]:
         return lambda pid: max(filter(None, map(_peak_resident, _family(pid))), default=None)
 
+    def lacks_precision(self, precision: str) -> bool:
+        """With AVX-512 alone, oneDNN emulates bf16 too fast for a timing to be sure of it."""
+        described = Path("/proc/cpuinfo")
+        flags = described.read_text() if described.exists() else ""
+        return precision == "bf16" and " avx512f" in flags and "_bf16" not in flags
+
     def why_no_flash_attention(self) -> str:
         return "FlashAttention-2 has no kernel for a CPU. Use `attention: sdpa`."
 

@@ -17,9 +17,10 @@ Tensor = torch.Tensor
 
 
 def as_set(settings: Any) -> AbstractContextManager[None]:
-    if settings.reuse_memory:
+    """A check has neither setting."""
+    if getattr(settings, "reuse_memory", False):
         _reuse_memory()
-    return _onednn_products() if settings.onednn else nullcontext()
+    return _onednn_products() if getattr(settings, "onednn", False) else nullcontext()
 
 
 @contextmanager
