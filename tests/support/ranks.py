@@ -3,6 +3,7 @@
 `python -m support.ranks SPEC…` is one rank; `run_on_ranks` starts them all.
 """
 
+import gc
 import os
 import signal
 import socket
@@ -79,6 +80,7 @@ def _wait_for_the_others(folder):
 
 
 if __name__ == "__main__":
+    gc.disable()  # as the worker does while it imports
     import deepspeed
     import deepspeed.runtime.engine
     import peft  # noqa: F401
@@ -90,5 +92,6 @@ if __name__ == "__main__":
     import accelrepro.worker.training.strategies.pipeline
     import accelrepro.worker.training.strategies.replicated  # noqa: F401
 
+    gc.freeze()
     for each in sys.argv[1:]:
         _one_rank(Path(each))

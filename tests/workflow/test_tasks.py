@@ -9,11 +9,11 @@ from accelrepro.files import read_json, read_json_lines
 from support.project import JSON, PDF
 from support.tiny_models import CHATS, DRAWINGS, PROMPTS
 
+pytestmark = pytest.mark.usefixtures("warm")
+
 TWO_RANKS = """
 import json, os, sys
 from neighbour import BONUS
-
-pytestmark = pytest.mark.usefixtures("warm")
 with open(sys.argv[1], "a") as metrics:
     if os.environ["RANK"] == "0":
         json.dump({"score": int(os.environ["WORLD_SIZE"]) + BONUS}, metrics)
