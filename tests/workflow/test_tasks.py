@@ -63,6 +63,7 @@ def test_the_example_script_climbs_the_ladder(project):
 
 
 def test_a_script_runs_under_torchrun_and_again_when_an_input_changes(project):
+    project.warm_python = None  # a command's ranks find each other by their common parent
     (project.folder / "code").mkdir()
     (project.folder / "code" / "main.py").write_text(TWO_RANKS)
     judged = {"quality_metric": "score", "quality_direction": "higher"}
