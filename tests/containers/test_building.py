@@ -11,7 +11,7 @@ import zipfile
 import pytest
 
 from accelrepro import layout
-from accelrepro.containers.images import plan_image, provide
+from accelrepro.containers.images import TENSORRT_LLM, plan_image, provide
 from accelrepro.errors import UserError
 from accelrepro.plan.config import Config
 from support.needs import need
@@ -71,6 +71,8 @@ def build(engine, kit, wheels, tmp_path):
             (kit / f"envs/{recipe}.in").write_text(requirements)
             (kit / f"envs/{recipe}.lock.txt").write_text("")
         config = Config(container="docker", base_image=base, cache_dir=str(tmp_path / "缓存, 1"))
+        if recipe == TENSORRT_LLM:
+            config, recipe = config.model_copy(update={"image": recipe}), "cuda"
         provide(image := plan_image(config, recipe))
         return image
 
