@@ -122,6 +122,10 @@ def rows(template, count, answers="ABCD"):
     [
         (rows("Why {n}?,law,w,x,y,z,{a}", 4), "no answer is E"),
         (rows("Why {n}?,A passage.,x,y,z,{a}", 30, "ABC"), "no answer is D"),
+        (rows("Why {n}?,x{n},y{n},z{n},law,{a}", 3, "ABC"), "'law' never changes"),
+        (rows("Why {n}?,x,y,0.{n},{a}", 2, "AB"), "'0.0' holds numbers"),
+        (rows("A passage.,Why {n}?,x,y,z,{a}", 3, "ABC"), "holds questions"),
+        (rows("Why {n}?,Passage {n}.,x,y,z,{a}", 3, "ABC"), "holds long text"),
         (rows("Why {n}?,x,y,{a},{n}", 3, "AB"), "last two columns"),
         (rows("{n}0,Why?,w,x,y,z,{a}", 4), "does not count the rows"),
         (rows("q-{n},Why?,w,x,y,z,{a}", 5, "ABCDE"), "does not look like questions"),

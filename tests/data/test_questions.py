@@ -27,6 +27,14 @@ def read(tmp_path):
     return read
 
 
+def test_a_passage_is_asked_about_and_then_joined_or_left_out(read):
+    content = "Context,question,A,B,answer\n,Who?,x,y,A\nIt rained.,Why?,x,y,B\n"
+    with pytest.raises(UserError, match=r"line 3.*question: \[Context, question\]"):
+        read(content)
+    for names, text in [(["Context", "question"], "It rained.\nWhy?"), ("question", "Why?")]:
+        assert [each.text for each in read(content, columns={"question": names})] == ["Who?", text]
+
+
 def with_answers(*answers, choices="x,y,z"):
     return HEADER + "".join(f"Why?,{choices},{answer}\n" for answer in answers)
 

@@ -12,6 +12,8 @@ FIRST_COLUMN = "question (first column)"
 _ROW_NUMBER = "row number"
 _USUAL_CHOICES = 4
 _TOO_UNLIKELY = 0.001
+_MUCH_LONGER = 4
+_NUMBER = re.compile(r"-?[\d.]+")
 
 
 def name_columns(cells: list[str]) -> list[str] | None:
@@ -41,7 +43,8 @@ def check_leading_columns(rows: Sequence[Row]) -> None:
 def check_choices(answers: Sequence[Answer], indices: Sequence[int]) -> None:
     """Any other column, such as a passage, a subject or a score, would be read as a choice."""
     first, width = answers[0], max(len(answer.choices) for answer in answers)
-    for index in sorted(set(range(width)) - set(indices), reverse=True):
+    unanswered = sorted(set(range(width)) - set(indices), reverse=True)
+    for index in unanswered:
         chances = sum(len(answer.choices) > index for answer in answers)
         by_chance = width * (1 - 1 / width) ** chances
         if width > _USUAL_CHOICES or by_chance < _TOO_UNLIKELY:
@@ -54,6 +57,34 @@ def check_choices(answers: Sequence[Answer], indices: Sequence[int]) -> None:
         LETTER.fullmatch(fold(a.choices[0])) for a in answers
     ):
         raise _doubt(first.row, "each of its last two columns could be the answers")
+    # In a short file a choice may well go unanswered, so it takes a second sign.
+    full_rows = [answer.choices for answer in answers if len(answer.choices) == width]
+    if unanswered and width > MIN_CHOICES and (odd := _odd_column(full_rows)):
+        raise _doubt(first.row, f"{odd}, so it may be no choice")
+
+
+def _odd_column(rows: Sequence[Sequence[str]]) -> str | None:
+    """Describe a column that is unlike the others in every row, if there is one."""
+    if len(rows) < 2:
+        return None
+    columns = [[cell.strip() for cell in column] for column in zip(*rows, strict=True)]
+    for index, cells in enumerate(columns):
+        others = columns[:index] + columns[index + 1 :]
+        other_cells = [cell for column in others for cell in column]
+        signs = {
+            "never changes": len(set(cells)) == 1 and all(len(set(c)) > 1 for c in others),
+            "holds numbers": all(map(_NUMBER.fullmatch, cells))
+            and not any(map(_NUMBER.search, other_cells)),
+            "holds questions": all(map(_asks, cells)) and not any(map(_asks, other_cells)),
+            "holds long text": min(map(len, cells)) > _MUCH_LONGER * max(map(len, other_cells)),
+        }
+        if sign := next(filter(signs.get, signs), None):
+            return f"only the column of '{cells[0][:40]}' {sign}"
+    return None
+
+
+def _asks(text: str) -> bool:
+    return text.endswith(("?", "？"))
 
 
 def _doubt(row: Row, sign: str) -> UserError:

@@ -22,6 +22,7 @@ USUAL_NAMES = {
     "answer": ("answer", "answerKey", "gold", "答案"),
     "subject": ("subject", "科目"),
 }
+_PASSAGE_NAMES = ("passage", "context", "article", "paragraph", "文章", "材料")
 # What follows the subject in a file's name: its split, and which shard it is.
 AFTER_SUBJECT = re.compile(r"(_(test|dev|val))?(-\d{5}-of-\d{5})?$", re.IGNORECASE)
 
@@ -38,7 +39,7 @@ class Question:
 
 def read_questions(files: Sequence[Path], selection: Selection) -> list[Question]:
     """Return the selected questions in file order. Every row is checked, selected or not."""
-    selection.check(USUAL_NAMES)
+    selection.check(USUAL_NAMES, several=("question", "choices"))
     row_filter = RowFilter(selection)
     questions = [
         question
@@ -57,7 +58,7 @@ def _read_file(path: Path, selection: Selection) -> list[tuple[Row, Question]]:
     has_header = FIRST_COLUMN not in rows[0].cells
     if not has_header:
         headerless.check_leading_columns(rows)
-    texts = [_unix_line_ends(_required_text(row, "question", selection)) for row in rows]
+    texts = [_unix_line_ends(_question_text(row, selection)) for row in rows]
     answers = [
         Answer(row, _required_text(row, "answer", selection), *_choices_and_labels(row, selection))
         for row in rows
@@ -85,11 +86,27 @@ def _filled_rows(path: Path, selection: Selection) -> list[Row]:
     return rows
 
 
+def _question_text(row: Row, selection: Selection) -> str:
+    if names := selection.mapped("question"):
+        parts = (row.text(row.require(name, "columns")) for name in names)
+        return _filled(row, "question", "\n".join(part for part in parts if not is_blank(part)))
+    if FIRST_COLUMN in row.cells:
+        return _filled(row, "question", row.text(FIRST_COLUMN))
+    column = selection.require_column(row, "question", USUAL_NAMES["question"])
+    if (passage := row.find(*_PASSAGE_NAMES)) and not is_blank(row.cells[passage]):
+        raise row.error(
+            f"the question may need its '{passage}'. Under `data:`, set `columns: {{question: "
+            f"[{passage}, {column}]}}` to put that before it, or `columns: {{question: {column}}}` "
+            "to leave it out."
+        )
+    return _filled(row, "question", row.text(column))
+
+
 def _required_text(row: Row, role: str, selection: Selection) -> str:
-    if role == "question" and FIRST_COLUMN in row.cells and not selection.mapped(role):
-        text = row.text(FIRST_COLUMN)
-    else:
-        text = row.text(selection.require_column(row, role, USUAL_NAMES[role]))
+    return _filled(row, role, row.text(selection.require_column(row, role, USUAL_NAMES[role])))
+
+
+def _filled(row: Row, role: str, text: str) -> str:
     if is_blank(text):
         raise row.error(f"the {role} is empty. Fill it in or remove the row.")
     return text

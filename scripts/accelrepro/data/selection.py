@@ -20,8 +20,8 @@ class Selection:
     columns: Mapping[str, str | Sequence[str]] = field(default_factory=dict)
     answer_base: int | None = None
 
-    def check(self, roles: Collection[str]) -> None:
-        """Refuse settings that no file could satisfy, given the roles that its reader knows."""
+    def check(self, roles: Collection[str], several: Collection[str] = ()) -> None:
+        """Refuse what no file could satisfy. Of a reader's roles, `several` take many columns."""
         if self.limit is not None and self.limit < 1:
             raise UserError(f"`limit` under `data:` is {self.limit}. Make it 1 or more.")
         if self.answer_base not in (None, 0, 1):
@@ -30,7 +30,7 @@ class Selection:
             if role not in roles:
                 hint = suggest(role, roles)
                 raise UserError(f"`columns` under `data:` has no role '{role}' here. {hint}")
-            if role != "choices" and len(_as_list(names)) != 1:
+            if role not in several and len(_as_list(names)) != 1:
                 raise UserError(f"`columns: {role}` under `data:` must name exactly one column.")
 
     def mapped(self, role: str) -> list[str]:
