@@ -34,7 +34,8 @@ def preprocess(plan: Plan, key: str) -> None:
     from accelrepro.data.selection import Selection
     from accelrepro.plan.checksums import Checksums
 
-    # Or transformers would warn of a host without torch, which its tokenizers do not need.
+    # Tokenizers need no torch, but transformers takes seconds to import it, or warns of its lack.
+    sys.modules.setdefault("torch", None)  # type: ignore[arg-type]
     os.environ.setdefault("TRANSFORMERS_NO_ADVISORY_WARNINGS", "1")
     preparation = plan.preparations[key]
     if "data" in preparation.inputs:

@@ -21,14 +21,16 @@ from pathlib import Path
 # The host's are apart, so that it has no torch here either, and reads the Hub's variables anew.
 _LIBRARIES = {
     "host": "snakemake.cli snakemake.workflow pydantic scipy.stats seaborn typst pyarrow.parquet",
+    "preparing": "pydantic pyarrow.parquet transformers.models.auto.tokenization_auto",
     "worker": "accelerate peft torch.distributed.checkpoint transformers.trainer_utils "
     "transformers.models.gpt2.modeling_gpt2 transformers.models.llama.modeling_llama",
 }
 _PROGRAM = """#!/bin/sh
 [ "$1" = -u ] && shift  # torchrun's
-case "$1 $2" in
-  "-m snakemake" | "-m accelrepro.jobs") side=host;;
-  "-m accelrepro.worker"* | "-m torch.distributed.run" | "-m support.faults") side=worker;;
+case "$1 $2 $3" in
+  "-m accelrepro.jobs preprocess") side=preparing;;
+  "-m snakemake "* | "-m accelrepro.jobs "*) side=host;;
+  "-m accelrepro.worker"* | "-m torch.distributed.run "* | "-m support.faults "*) side=worker;;
   *) exec "{python}" "$@";;
 esac
 exec "{python}" -I -S "{file}" ask "{folder}/$side" "$@"
@@ -70,6 +72,8 @@ def _serve(side, python):
     sys.executable = python  # for the jobs, the workers and their ranks
     if side == "worker":
         os.environ["HF_HUB_OFFLINE"] = "1"  # as the worker sets it before its own imports
+    if side == "preparing":  # as that job does before its own
+        sys.modules["torch"], os.environ["TRANSFORMERS_NO_ADVISORY_WARNINGS"] = None, "1"
     for library in _LIBRARIES[side].split():
         importlib.import_module(library)
     gc.freeze()
