@@ -129,4 +129,6 @@ def _failure(error: Exception) -> dict[str, Any]:
 
 
 if __name__ == "__main__":
-    sys.exit(main(Path(sys.argv[1])))
+    status = main(Path(sys.argv[1]))
+    gc.freeze()  # or the interpreter collects among the model's objects as it ends
+    sys.exit(status)
