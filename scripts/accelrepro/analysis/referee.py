@@ -13,7 +13,7 @@ from accelrepro.data.prompts import LETTERS
 from accelrepro.language import listed, phrases, term, tr
 
 _NOISY_ABOVE = 0.10  # standard deviation of the repeats' times, over their mean
-_BUSY_ABOVE = 0.20
+BUSY_ABOVE = 0.20  # the share of the cores that other programs took
 _UNEQUAL_ABOVE = 0.02
 
 
@@ -125,7 +125,7 @@ def _confounded(case: Case) -> str | None:
 
 
 def _noisy(case: Case) -> str | None:
-    if (load := max(record.other_load or 0 for record in case.results.records)) > _BUSY_ABOVE:
+    if (load := max(record.other_load or 0 for record in case.results.records)) > BUSY_ABOVE:
         return tr("Other programs took up to {load:.0%} of the cores while it ran.", load=load)
     times = case.results.values("time_s")
     if len(times) < 2 or stdev(times) <= _NOISY_ABOVE * fmean(times):

@@ -4,6 +4,7 @@ import shutil
 from collections.abc import Iterator
 from typing import Any
 
+from accelrepro.analysis.referee import BUSY_ABOVE
 from accelrepro.doctor.asking import FOLDER, Answer, Asker
 from accelrepro.doctor.lines import Line
 from accelrepro.files import read_json, write_json
@@ -11,7 +12,6 @@ from accelrepro.plan.expand import find_study, load_study
 from accelrepro.plan.tasks.check import CHECKS
 from accelrepro.worker.protocol import FAILURES, OUTCOME
 
-_BUSY_ABOVE = 0.2
 _TO_START_AND_END_S = 30  # a check keeps its own time limit; this is for one that cannot
 
 
@@ -90,6 +90,6 @@ def _line(name: str, settings: dict[str, Any], outcome: Any, answer: Answer) -> 
     within = f"error {metrics['error']:.2g} (limit {metrics['tolerance']:.2g})"
     units = {"gflop_per_s": f"GFLOP/s in {settings['precision']}", "gb_per_s": "GB/s of reading"}
     rates = ", ".join(f"{metrics[k]:,.1f} {unit}" for k, unit in units.items() if metrics.get(k))
-    if rates and (load := answer.ending.other_load or 0) > _BUSY_ABOVE:
+    if rates and (load := answer.ending.other_load or 0) > BUSY_ABOVE:
         rates += f", while other programs took {load:.0%} of the cores"
     return Line(name, "ok", f"{rates or check.covers.format(**settings)}; {within}")

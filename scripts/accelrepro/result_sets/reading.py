@@ -11,6 +11,7 @@ from pydantic import BaseModel, NonNegativeInt, ValidationError
 from pydantic_core import from_json
 
 from accelrepro import layout, records
+from accelrepro.data.limits import MAX_YAML_BYTES
 from accelrepro.errors import UserError, suggest
 from accelrepro.files import home_path
 from accelrepro.plan.document import Document
@@ -19,8 +20,6 @@ from accelrepro.plan.schema import Archive
 from accelrepro.records import RECORD, Record
 from accelrepro.result_sets.manifest import FORMAT_VERSION, MANIFEST, Line, ListedStudy, Manifest
 from accelrepro.result_sets.packing import unpack
-
-MAX_STUDY_BYTES = 1 << 20
 
 _SUFFIX = ".tar.gz"
 _LONGEST_MESSAGE = 1500
@@ -119,8 +118,8 @@ def _beside_the_manifest(files: dict[PurePosixPath, bytes]) -> dict[str, bytes]:
 def _study(path: Path, listed: ListedStudy, files: dict[str, bytes], manifest: Manifest) -> Study:
     if "/" in listed.name:
         raise UserError(f"{MANIFEST}: '{listed.name}' cannot be the name of a study.")
-    if len(content := _file(files, listed.file)) > MAX_STUDY_BYTES:
-        raise UserError(f"it is too large: {listed.file} has over {MAX_STUDY_BYTES >> 20} MiB.")
+    if len(content := _file(files, listed.file)) > MAX_YAML_BYTES:
+        raise UserError(f"it is too large: {listed.file} has over {MAX_YAML_BYTES >> 20} MiB.")
     document = Document(listed.file, _parsed(listed.file, content))
     study = study_of(document, path.with_name(f"{listed.name}.json"), manifest.scale)
     for name, experiment in listed.experiments.items():

@@ -104,6 +104,11 @@ class ModelSettings(Settings):
                 raise ValueError(f"`{setting}` needs `{name}: {str(value).lower()}`.")
 
 
+def check_attention(attention: str, precision: Precision) -> None:
+    if attention == "flash_attention_2" and precision == "fp32":
+        raise ValueError("`attention: flash_attention_2` needs `precision` bf16 or fp16.")
+
+
 class LanguageSettings(ModelSettings):
     weights_precision: Precision | None = Field(
         None,
@@ -121,8 +126,7 @@ class LanguageSettings(ModelSettings):
     def _precisions_agree(self) -> "LanguageSettings":
         if self.weights_precision not in (None, "fp32", self.precision):
             raise ValueError("`weights_precision` must be fp32 or the same as `precision`.")
-        if self.attention == "flash_attention_2" and self.precision == "fp32":
-            raise ValueError("`attention: flash_attention_2` needs `precision` bf16 or fp16.")
+        check_attention(self.attention, self.precision)
         return self
 
 

@@ -4,7 +4,7 @@ from typing import Literal, NamedTuple
 
 from pydantic import Field, PositiveFloat, PositiveInt, model_validator
 
-from accelrepro.plan.tasks.base import Precision, Settings, Task
+from accelrepro.plan.tasks.base import Precision, Settings, Task, check_attention
 
 
 class Check(NamedTuple):
@@ -61,8 +61,7 @@ class CheckSettings(Settings):
             raise ValueError("`check: quantization` needs `quantization`, and no other takes it.")
         if (self.check == "collectives") != (self.processes > 1):
             raise ValueError("`check: collectives` needs `processes`, and no other takes it.")
-        if self.attention == "flash_attention_2" and self.precision == "fp32":
-            raise ValueError("`attention: flash_attention_2` needs `precision` bf16 or fp16.")
+        check_attention(self.attention, self.precision)
         return self
 
 

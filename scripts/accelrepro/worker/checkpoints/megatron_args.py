@@ -8,6 +8,7 @@ import torch
 import transformers
 
 from accelrepro.errors import UserError
+from accelrepro.worker.anatomy import head_size
 from accelrepro.worker.checkpoints.megatron_layout import padded_vocabulary
 from accelrepro.worker.checkpoints.skeleton import MEND_CONFIG
 
@@ -45,7 +46,7 @@ def args_of(
     return Namespace(
         **{arg: getattr(config, key) for arg, key in _SIZES.items()},
         **_AS_LLAMA,
-        kv_channels=_head_size(config),
+        kv_channels=head_size(config),
         group_query_attention=config.num_key_value_heads != config.num_attention_heads,
         num_query_groups=config.num_key_value_heads,
         add_qkv_bias=config.model_type == "qwen2",
@@ -119,8 +120,3 @@ def _check_kind(args: dict[str, Any], place: Path) -> None:
 def _groups(args: dict[str, Any]) -> Any:
     grouped = args.get("group_query_attention")
     return args.get("num_query_groups" if grouped else "num_attention_heads")
-
-
-def _head_size(config: Any) -> int:
-    size = getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads
-    return int(size)

@@ -9,6 +9,7 @@ import torch
 import transformers
 
 from accelrepro.worker.anatomy import cache_argument
+from accelrepro.worker.fast.attention import MASK_ALIGNED
 from accelrepro.worker.fast.compiling import compiled
 from accelrepro.worker.fast.processor import without_onednn
 from accelrepro.worker.fast.transformer import FusedTransformer
@@ -16,14 +17,12 @@ from accelrepro.worker.job import Job
 from accelrepro.worker.likelihood import Tokens
 from accelrepro.worker.protocol import Unsupported
 
-_ALIGNED = 16  # attention kernels on cards want their masks so
-
 
 class Decoder(ABC):
     """For one batch size. Prompts are padded on the left, so all rows write to the same slot."""
 
     def __init__(self, job: Job, batch_size: int, length: int) -> None:
-        self._job, self._length = job, -(-length // _ALIGNED) * _ALIGNED
+        self._job, self._length = job, -(-length // MASK_ALIGNED) * MASK_ALIGNED
         self._slots = torch.arange(self._length, device=job.device)
         self._slot = torch.zeros(1, dtype=torch.int64, device=job.device)  # the next to be written
         self._tokens, self._padding = torch.zeros(2, batch_size, 1).to(self._slot)

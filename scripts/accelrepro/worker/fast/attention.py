@@ -5,6 +5,7 @@ from torch.nn import functional
 
 from accelrepro.worker.fast.dropout import dropped_out
 
+MASK_ALIGNED = 16  # attention kernels on cards want their masks so
 _MOST_KEYS = 1024  # up to here, spelt-out scores take about as much memory as the feed-forward does
 
 Tensor = torch.Tensor

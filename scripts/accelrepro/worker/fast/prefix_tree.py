@@ -16,12 +16,11 @@ import transformers
 from numpy.typing import ArrayLike, NDArray
 
 from accelrepro.worker.anatomy import without_adapter
-from accelrepro.worker.fast.attention import masked_attention
+from accelrepro.worker.fast.attention import MASK_ALIGNED, masked_attention
 from accelrepro.worker.protocol import Unsupported
 
 ATTENTION = "sdpa_over_prefix_tree"
 _SHORTEST_STRETCH = 32
-_ALIGNED = 16  # attention kernels on cards want their masks so
 _KEYS_ALIGNED = 32  # a CPU's softmax is slow on the rest of a vector
 
 Indexes = NDArray[np.int64]
@@ -85,7 +84,7 @@ class Tree:
 
 def stretch_for(longest: int) -> int:
     """Each stretch copies the keys of its path, so long rows need long stretches."""
-    return max(_SHORTEST_STRETCH, _rounded_up(longest // 4, _ALIGNED))
+    return max(_SHORTEST_STRETCH, _rounded_up(longest // 4, MASK_ALIGNED))
 
 
 def attend_over_trees(model: Any) -> None:
