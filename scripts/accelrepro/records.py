@@ -60,9 +60,11 @@ def read_record(path: Path) -> Record:
     try:
         record = Record.model_validate_json(path.read_bytes())
     except ValidationError:
+        restore = f"Copy {SPARE_RECORD} from the same folder over it"
+        if not _is_whole(path.with_name(SPARE_RECORD)):
+            restore = "Restore it"
         raise UserError(
-            f"{path} is damaged. Copy {SPARE_RECORD} from the same folder over it, "
-            "or delete the folder to measure that run again."
+            f"{path} is damaged. {restore}, or delete the folder to measure that run again."
         ) from None
     if record.format_version > FORMAT_VERSION:
         raise UserError(
@@ -70,3 +72,11 @@ def read_record(path: Path) -> Record:
             f"{FORMAT_VERSION}. Upgrade accelrepro."
         )
     return record
+
+
+def _is_whole(path: Path) -> bool:
+    try:
+        Record.model_validate_json(path.read_bytes())
+    except (OSError, ValidationError):
+        return False
+    return True
