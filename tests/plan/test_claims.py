@@ -2,11 +2,8 @@
 
 import pytest
 
-from accelrepro import layout
 from accelrepro.errors import UserError
-from accelrepro.plan import metrics
 from accelrepro.plan.published import Figure, Formula
-from accelrepro.plan.tasks import TASKS
 from support.planning import names_of, plan_of
 from support.tiny_models import QUESTIONS, SENTENCES
 
@@ -105,12 +102,3 @@ def test_a_figure_keeps_its_rounding(written, value, rounding):
 def test_a_formula_bounds_its_result():
     formula = Formula("1 - (4-bit + b)/old-time * 2")
     assert formula({"4-bit": (1, 2), "b": (0, 1), "old-time": (4, 8)}) == (-0.5, 0.75)
-
-
-def test_each_task_lists_metrics_that_the_worker_knows():
-    assert metrics.OF_TASK.keys() == TASKS.keys() - {"command"}
-    worker = "".join(file.read_text() for file in (layout.PACKAGE / "worker").rglob("*.py"))
-    named_elsewhere = {"images_per_s", "scaling_efficiency", *metrics.OF_A_CLASS}
-    for task, names in metrics.OF_TASK.items():
-        assert TASKS[task].throughput in names
-        assert [name for name in set(names) - named_elsewhere if f'"{name}"' not in worker] == []

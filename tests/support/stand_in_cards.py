@@ -18,6 +18,7 @@ GIB = 2**30
 MODEL = "Model 9"
 PCI_VENDORS = {"rocm": "0x1002", "dcu": "0x1d94", "xpu": "0x8086"}
 NUMBERED = {"cuda": "nvidia", "npu": "davinci", "gcu": "gcu"}
+PLUG_INS = ("npu", "gcu")
 OTHER_FILES = {
     "cuda": ["dev/nvidiactl", "dev/nvidia-uvm"],
     "rocm": ["dev/kfd"],
@@ -171,7 +172,7 @@ class Machine:
             cpu=torch.backends.cpu, cudnn=SimpleNamespace(allow_tf32=True), mps=metal
         )
         self._patch.setitem(sys.modules, "torch", stand_in)
-        if name in ("npu", "gcu"):  # a plug-in adds its module to torch only as it is imported
+        if name in PLUG_INS:  # a plug-in adds its module to torch only as it is imported
             stand_in.waiting = cards.module()
             self.add_package(f"torch_{name}", f"import torch; torch.{name} = torch.waiting")
         return cards

@@ -25,7 +25,7 @@ from accelrepro.worker.accelerators import (
 from accelrepro.worker.probe import probe
 from accelrepro.worker.protocol import Unsupported
 from accelrepro.worker.stopwatch import WORK, Stopwatch
-from support.stand_in_cards import GIB, MODEL, Machine
+from support.stand_in_cards import GIB, MODEL, PLUG_INS, Machine
 
 # The vendor, torch's name for the device, the backend, and what the runtime's name holds.
 FACTS = {
@@ -38,7 +38,7 @@ FACTS = {
     "mps": ("Apple", "mps", None, "Metal"),
     "cpu": (None, "cpu", "gloo", "kernels"),
 }
-CARDS = list(FACTS)[:6]
+CARDS = [name for name in FACTS if name not in ("mps", "cpu")]
 IPEX = "intel_extension_for_pytorch"
 
 
@@ -150,7 +150,7 @@ def test_operators_that_fell_back_are_read_from_a_log(name):
 @pytest.mark.parametrize("name", [*CARDS, "mps"])
 def test_auto_does_not_pass_over_a_card_that_torch_cannot_use(machine, name):
     machine.plug_in(name)
-    cause = "is not installed" if name in ("npu", "gcu") else "torch 2.13.0+cpu is no"
+    cause = "is not installed" if name in PLUG_INS else "torch 2.13.0+cpu is no"
     assert cause in refusal("auto") and "`accelerator=cpu`" in refusal("auto")
     assert cause in refusal(name) and find_accelerator("cpu").name == "cpu"
 

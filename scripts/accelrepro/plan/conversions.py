@@ -11,6 +11,7 @@ from accelrepro.plan.schema import Plan, Run
 from accelrepro.plan.tasks import TASKS
 from accelrepro.plan.tasks.base import Settings
 from accelrepro.plan.tasks.convert import OF_ENGINES, ConvertSettings
+from accelrepro.plan.tasks.inference import InferenceSettings
 from accelrepro.worker.engines import ENGINES
 
 
@@ -56,7 +57,7 @@ def check_readable(maker: Run, task: str, variant: str, settings: Settings) -> N
         "quantization": made["quantization"],
         "precision": made["weights_precision"] or "fp32",
     }
-    if task not in ("generate", "evaluate", "perplexity"):
+    if not isinstance(settings, InferenceSettings):
         raise UserError(f"`{task}` cannot read {kind}. Name the model that it was made from.")
     if any(getattr(settings, name) != value for name, value in needed.items()):
         spelt = ", ".join(f"`{name}: {value}`" for name, value in needed.items())

@@ -1,6 +1,7 @@
 """Log-probabilities of given tokens: the one way in which every task scores text."""
 
 import math
+from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple, Protocol
@@ -33,6 +34,7 @@ class Scorer(Protocol):
         # Like lengths waste little on padding; longest first meets a memory limit at once.
         return sorted(rows, key=len, reverse=True)
 
+    @abstractmethod
     def logits_at(self, rows: list[Tokens], places: list[Place]) -> tuple[torch.Tensor, Tokens]:
         """Return lines of logits, and which of them belongs to each place."""
 

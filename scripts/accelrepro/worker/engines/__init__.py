@@ -11,7 +11,7 @@ class Listed(NamedTuple):
     """What the plan, which has no torch, must know of an engine."""
 
     place: str  # `module:class` in this package
-    format: str | None  # what a model is first converted to
+    format: str | None  # what a model is first converted to; `hf` is transformers' own
     quantizations: tuple[str, ...]
     spreads: bool = False  # over several `devices`
 

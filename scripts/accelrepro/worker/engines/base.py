@@ -15,6 +15,7 @@ from accelrepro.worker import models
 from accelrepro.worker.accelerators.software import THEN_RETRY, is_installed
 from accelrepro.worker.job import Job
 from accelrepro.worker.likelihood import Scorer, Tokens
+from accelrepro.worker.precision import confirm
 from accelrepro.worker.protocol import Unsupported
 
 
@@ -99,6 +100,15 @@ class OutsideEngine(Engine):
             torch.set_num_threads(threads)
         if self._taken:  # these engines keep what they take, so the end is the peak
             self.job.stopwatch.peak_memory_bytes = self._taken(0)
+
+    @contextmanager
+    def observing(self) -> Iterator[None]:
+        yield
+        confirm(self.job, **self.as_it_ran())
+
+    @abstractmethod
+    def as_it_ran(self) -> dict[str, Any]:
+        """Return the precision and other settings as the loaded model has them, not as asked."""
 
 
 def require(module: str, install: str) -> Any:

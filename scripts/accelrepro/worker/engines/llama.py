@@ -3,8 +3,7 @@
 import ctypes
 import logging
 import os
-from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
@@ -14,7 +13,6 @@ from accelrepro.worker.engines.base import OutsideEngine, require
 from accelrepro.worker.engines.stepwise import Stepwise
 from accelrepro.worker.job import Job
 from accelrepro.worker.likelihood import Place, Tokens
-from accelrepro.worker.precision import confirm
 from accelrepro.worker.protocol import Failed, Unsupported
 
 FILE = "model.gguf"
@@ -63,19 +61,13 @@ class LlamaCpp(OutsideEngine, Stepwise):
         self._tensors = library(job, "gguf").GGUFReader(self.folder / FILE).tensors
         self._context = self._batch = None
 
-    @contextmanager
-    def observing(self) -> Iterator[None]:
-        yield
+    def as_it_ran(self) -> dict[str, Any]:
         ours = {name: kind for kind, name in TYPES.items()}
         matrices = [each for each in self._tensors if each.name.endswith("ffn_up.weight")]
         stored = ours[matrices[0].tensor_type.name]
-        is_quantised = stored.startswith("int")
-        confirm(
-            self.job,
-            engine="llama.cpp",
-            quantization=stored if is_quantised else "none",
-            **({} if is_quantised else {"precision": stored}),
-        )
+        if stored.startswith("int"):
+            return {"engine": "llama.cpp", "quantization": stored}
+        return {"engine": "llama.cpp", "quantization": "none", "precision": stored}
 
     def reserve(self, batch_sizes: Collection[int], length: int) -> None:
         llama, rows = self._llama, max(batch_sizes)

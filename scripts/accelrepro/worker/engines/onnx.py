@@ -3,8 +3,7 @@
 import itertools
 import os
 from collections import Counter
-from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
@@ -16,7 +15,7 @@ from accelrepro.worker.engines.base import OutsideEngine, require
 from accelrepro.worker.engines.stepwise import Stepwise
 from accelrepro.worker.job import Job
 from accelrepro.worker.likelihood import Place, Tokens, padded_on_the_right
-from accelrepro.worker.precision import PRECISIONS, confirm
+from accelrepro.worker.precision import PRECISIONS
 from accelrepro.worker.protocol import Unsupported
 
 _TYPES = {1: torch.float32, 10: torch.float16, 16: torch.bfloat16}  # by ONNX's numbers
@@ -69,16 +68,13 @@ class OnnxRuntime(OutsideEngine, Stepwise):
             raise Unsupported(f"{provider.name} did not start. The run's log says why.")
         return session
 
-    @contextmanager
-    def observing(self) -> Iterator[None]:
-        yield
+    def as_it_ran(self) -> dict[str, Any]:
         bits = Counter(n.attributes["bits"].value for n in self._graph if "bits" in n.attributes)
-        confirm(
-            self.job,
-            engine="onnxruntime",
-            precision=PRECISIONS[self._cache.dtype],
-            quantization=f"int{bits.most_common(1)[0][0]}" if bits else "none",
-        )
+        return {
+            "engine": "onnxruntime",
+            "precision": PRECISIONS[self._cache.dtype],
+            "quantization": f"int{bits.most_common(1)[0][0]}" if bits else "none",
+        }
 
     def reserve(self, batch_sizes: Collection[int], length: int) -> None:
         self._length, self._cache = length, torch.empty(0, 0)

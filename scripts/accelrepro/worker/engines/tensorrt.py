@@ -24,7 +24,7 @@ from accelrepro.worker.engines import tensorrt_host
 from accelrepro.worker.engines.base import Call, Decoding, OutsideEngine
 from accelrepro.worker.job import Job
 from accelrepro.worker.likelihood import Place, Tokens
-from accelrepro.worker.precision import PRECISIONS, confirm
+from accelrepro.worker.precision import PRECISIONS
 from accelrepro.worker.protocol import NOT_FINITE, Crashed, Failed, Unsupported
 
 PYTHON = "ACCELREPRO_TENSORRT_LLM_PYTHON"
@@ -61,13 +61,10 @@ class TensorRtLlm(OutsideEngine):
         with self._started, super().running():  # its memory is read before it is shut down
             yield
 
-    @contextmanager
-    def observing(self) -> Iterator[None]:
+    def as_it_ran(self) -> dict[str, Any]:
         # It computes in the type that config.json names, and the API tells no more than that.
         precision = PRECISIONS[self.config.dtype]
-        confirm(self.job, precision=precision, weights_precision=precision)
-        yield
-        self.job.observed["devices"] = self._devices
+        return {"precision": precision, "weights_precision": precision, "devices": self._devices}
 
     def reserve(self, batch_sizes: Collection[int], length: int) -> None:
         # One more, as even a request for logits generates a token.
