@@ -19,7 +19,7 @@ experiments:
       revision: 607a30d783dfa663caf39e06633721c8d4cfcd7e
       random_weights: true
       config: {n_layer: 2, n_embd: 64, n_head: 2}
-    data: {path: sample/sentences.txt, limit: 480}
+    data: {path: sample/sentences.txt, limit: 240}
     epochs: 1
     batch_size: 16
     learning_rate: 4e-3
@@ -27,7 +27,7 @@ experiments:
     schedule: cosine
     warmup_ratio: 0.05
     held_out: 0.1
-    eval_every: 7
+    eval_every: 4
     variants:
       baseline: {loop: trainer}
       accelerate: {loop: accelerate}
@@ -73,14 +73,14 @@ experiments:
     model: &smollm
       name: HuggingFaceTB/SmolLM2-135M-Instruct
       revision: 12fd25f77366fa6b3b4b768ec3050bf629380bac
-    data: {path: sample/questions.csv, limit: 16}
+    data: {path: sample/questions.csv, limit: 8}
     prompt: "Question: {question}\nA) {A}\nB) {B}\nC) {C}\nD) {D}\nGive the answer (one letter only): "
     scoring: generate
     extractor: last_character
     max_new_tokens: 8
     variants:
       baseline: {batch_size: 1}
-      batched: {batch_size: 16}
+      batched: {batch_size: 8}
       one-pass: {extends: batched, scoring: letter}
     scales:
       published:
@@ -127,10 +127,10 @@ experiments:
       own words shows what it knows, and so gives quantisation something to lose.
     task: evaluate
     model: *smollm
-    data: {path: sample/questions.csv, limit: 48}
+    data: {path: sample/questions.csv, limit: 56}
     prompt: "Question: {question}\nAnswer:"
     scoring: text
-    batch_size: 48
+    batch_size: 56
     variants:
       baseline: {}
       4-bit: {quantization: nf4}

@@ -64,12 +64,12 @@ experiments:
     split: 949,50,1
     max_length: 64
     batch_size: 4
-    steps: 24
+    steps: 12
     learning_rate: 1e-2
     min_learning_rate: 1e-3
     adam_beta2: 0.95
     weight_decay: 0.1
-    eval_every: 8
+    eval_every: 4
     save_format: megatron
     variants:
       baseline: {}
@@ -116,10 +116,10 @@ experiments:
     template: alpaca
     pipeline_parallel: 2
     batch_size: 4
-    steps: 12
+    steps: 8
     learning_rate: 3e-3
     skip_unused_logits: true
-    eval_every: 6
+    eval_every: 4
     sample_prompts: []
     save_format: megatron
     scales:

@@ -23,7 +23,7 @@ experiments:
       lora_rank: 10
       normalize: false
       allow_tf32: true
-      image_size: 128
+      image_size: 96
       epochs: 4
       batch_size: 12
       learning_rate: 1e-3

@@ -128,12 +128,12 @@ experiments:
     model: *smollm
     data: sample/chats.json
     system_prompt: You are a lady of the palace.
-    steps: 7
+    steps: 4
     batch_size: 3
     learning_rate: 2e-3
     warmup_ratio: 0
-    eval_every: 7
-    sample_tokens: 20
+    eval_every: 4
+    sample_tokens: 12
     variants:
       baseline: {packing: true, skip_unused_logits: true}
       shared-prefixes: {extends: baseline, share_prefixes: true}
