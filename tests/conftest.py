@@ -6,6 +6,8 @@ import pytest
 
 # Tests run side by side, and threads that spin while they wait would take each other's cores.
 os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+# Or a first compile tries out each kind of vector instruction in a process of its own.
+os.environ.setdefault("TORCHINDUCTOR_VEC_ISA_OK", "1")
 # Or each of some hundred processes would compile the kit anew.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 

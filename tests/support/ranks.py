@@ -1,15 +1,15 @@
-"""Runs specs one after another in the same few real processes, which import torch only once.
+"""Runs specs one after another on real ranks, forked from a process that imports torch once.
 
-`python -m support.ranks SPEC…` is one rank; `run_on_ranks` starts them all.
+`python -m support.ranks SPEC…` is that process; `run_on_ranks` starts it.
 """
 
 import gc
+import multiprocessing
 import os
 import signal
 import socket
 import subprocess
 import sys
-import time
 from pathlib import Path
 from unittest import mock
 
@@ -20,28 +20,14 @@ from accelrepro.worker.training.monitor import Monitor
 from support.in_process import run_spec
 
 
-def run_on_ranks(count, specs):
+def run_on_ranks(specs):
     """A spec's `stop_after` sends its last rank SIGTERM at that update; it is then run again."""
     paths = os.pathsep.join([str(layout.PACKAGE.parent), str(Path(__file__).parents[1])])
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
-    shared = {"PYTHONPATH": paths, "WORLD_SIZE": str(count), "LOCAL_WORLD_SIZE": str(count)}
-    shared |= {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(port), "OMP_NUM_THREADS": "1"}
-    ranks = [
-        subprocess.Popen(
-            [sys.executable, "-m", "support.ranks", *specs],
-            env=os.environ | shared | {"RANK": str(rank), "LOCAL_RANK": str(rank)},
-        )
-        for rank in range(count)
-    ]
-    try:
-        assert [rank.wait(timeout=900) for rank in ranks] == [0] * count
-    finally:
-        for rank in ranks:
-            rank.kill()
+    variables = os.environ | {"PYTHONPATH": paths, "OMP_NUM_THREADS": "1"}
+    subprocess.run([sys.executable, "-m", "support.ranks", *specs], env=variables, check=True)
 
 
-def _run(spec, stop_after=None):
+def _be_a_rank(spec, stop_after, variables):
     after_update = Monitor.after_update
 
     def stopping(monitor, *arguments):
@@ -50,33 +36,34 @@ def _run(spec, stop_after=None):
         return after_update(monitor, *arguments)
 
     with (
+        mock.patch.dict(os.environ, {name: str(value) for name, value in variables.items()}),
         mock.patch.object(Monitor, "after_update", stopping),
         mock.patch("accelrepro.worker.accelerators.cpu.usable_cores", lambda: 8),
         # DeepSpeed refuses emulated fp16, of which the tests want only the arithmetic.
         mock.patch.object(type(deepspeed.get_accelerator()), "is_fp16_supported", lambda _: True),
     ):
-        return run_spec(spec).exit_status
+        sys.exit(run_spec(spec).exit_status)
 
 
-def _one_rank(spec):
+def _run(spec, stop_after):
     """Fork, so that each run has process groups and engines of its own, as in the workflow."""
-    for stop_after in dict.fromkeys([read_json(spec).get("stop_after"), None]):
-        if (child := os.fork()) == 0:
-            status = _run(spec, stop_after)
-            sys.stdout.flush()
-            os._exit(status)
-        status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
-        _wait_for_the_others(spec.parent / f"ended-{stop_after}")
-        if status != EXIT_STOPPED:
-            return
-
-
-def _wait_for_the_others(folder):
-    """Or this rank's next run could join the first rank's last one, on the same port."""
-    folder.mkdir(exist_ok=True)
-    (folder / os.environ["RANK"]).touch()
-    while len(list(folder.iterdir())) < int(os.environ["WORLD_SIZE"]):
-        time.sleep(0.02)
+    count = read_json(spec)["settings"]["processes"]
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        shared = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": free.getsockname()[1]}
+    shared |= {"WORLD_SIZE": count, "LOCAL_WORLD_SIZE": count}
+    ranks = [
+        multiprocessing.get_context("fork").Process(
+            target=_be_a_rank, args=(spec, stop_after, shared | {"RANK": n, "LOCAL_RANK": n})
+        )
+        for n in range(count)
+    ]
+    for rank in ranks:
+        rank.start()
+    for rank in ranks:
+        rank.join(timeout=300)
+        rank.kill()
+    if stop_after and [rank.exitcode for rank in ranks] == [EXIT_STOPPED] * count:
+        _run(spec, None)
 
 
 if __name__ == "__main__":
@@ -93,5 +80,5 @@ if __name__ == "__main__":
     import accelrepro.worker.training.strategies.replicated  # noqa: F401
 
     gc.freeze()
-    for each in sys.argv[1:]:
-        _one_rank(Path(each))
+    for each in map(Path, sys.argv[1:]):
+        _run(each, read_json(each).get("stop_after"))

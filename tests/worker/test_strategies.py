@@ -68,7 +68,7 @@ HALF = [("bf16", "zero3"), ("fp16", "zero2"), ("bf16", "fsdp"), ("fp16", "pipeli
 
 class Runs:
     def __init__(self, folder, models):
-        self._folder, self._models, self._waiting = folder, models, {2: [], 4: []}
+        self._folder, self._models, self._waiting = folder, models, []
 
     def spec(self, name, work, **settings):
         task, model, data, shared = WORK[work]
@@ -81,12 +81,11 @@ class Runs:
             settings["activation_checkpointing"] = EQUAL.index((work, layout)) % 2 == 0
         spec = self.spec(f"{kind}-{work}-{layout}", work, **LAYOUTS[layout] | settings)
         write_json(spec, read_json(spec) | {"threads": 1, "stop_after": stop_after})
-        self._waiting[read_json(spec)["settings"]["processes"]].append(spec)
+        self._waiting.append(spec)
 
     def run(self):
-        for count, specs in self._waiting.items():
-            if specs:
-                run_on_ranks(count, specs)
+        if self._waiting:
+            run_on_ranks(self._waiting)
 
     def __getitem__(self, name):
         return Ran(self._folder / "-".join(name))
