@@ -26,6 +26,15 @@ def one_letter(count):
     return results
 
 
+def photos(right):
+    """Eighty of the hundred are of one class."""
+    results = quiz()
+    results.predictions[:] = [
+        {"answer": int(n < 20), "predicted": int(n < right - 80)} for n in range(100)
+    ]
+    return results
+
+
 def read_from(sha256):
     return quiz(inputs={"data": {"sha256": sha256}})
 
@@ -37,6 +46,7 @@ def in_image(digest):
 # Flag, a case that raises it, and a near one that does not.
 PAIRS = [
     ("chance", case(quiz(right=33)), case(quiz(right=34))),
+    ("chance", case(photos(right=87)), case(photos(right=88))),
     ("constant_answer", case(one_letter(88)), case(one_letter(84))),
     ("constant_answer", case(quiz(always=0, total=10)), case(quiz(always=0, total=9))),
     ("unanswered", *(case(altered(quiz(), metrics={"unanswered": n})) for n in (1, 0))),

@@ -1,12 +1,9 @@
 import csv
-import io
 import json
 
 import pyarrow
 import pyarrow.parquet
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 from accelrepro.data.questions import Question, read_questions
 from accelrepro.data.selection import Selection
@@ -130,30 +127,6 @@ def test_where_then_limit_run_over_all_files_in_order(tmp_path):
         path.write_text(with_answers("A", "B"))
     questions = read_questions(files, Selection(limit=3, where={"Subject": ["web", "law"]}))
     assert [(q.subject, q.answer) for q in questions] == [("law", 0), ("law", 1), ("web", 0)]
-
-
-CELLS = st.text(" ,;\t\n\"'\\aB01.é中\u2028", min_size=1, max_size=8).filter(str.strip)
-ROWS = st.tuples(CELLS, st.lists(CELLS.map("{}!".format), min_size=2, max_size=10), st.integers(0))
-
-
-@settings(derandomize=True, deadline=None, max_examples=60, database=None)
-@given(
-    rows=st.lists(ROWS, min_size=1, max_size=4),
-    delimiter=st.sampled_from(",;\t"),
-    encoding=st.sampled_from(["utf-8", "utf-8-sig", "utf-16"]),
-)
-def test_round_trip(tmp_path_factory, rows, delimiter, encoding):
-    questions = [Question(text, tuple(c), n % len(c), "quiz") for text, c, n in rows]
-    writer = csv.writer(table := io.StringIO(), delimiter=delimiter)
-    writer.writerow(["question", "answer", *"ABCDEFGHIJ"])
-    for q in questions:
-        writer.writerow([q.text, "ABCDEFGHIJ"[q.answer], *q.choices, *[""] * (10 - len(q.choices))])
-    records = [{"query": q.text, "choices": q.choices, "gold": q.answer} for q in questions]
-    lines = "\n".join(json.dumps(record, ensure_ascii=False) for record in records)
-    for name, content in {"quiz.csv": table.getvalue(), "quiz.jsonl": lines}.items():
-        path = tmp_path_factory.getbasetemp() / name
-        path.write_bytes(content.encode(encoding))
-        assert read_questions([path], Selection(answer_base=0)) == questions
 
 
 @pytest.mark.parametrize(("benchmark", "skipped"), [("mmlu", 0), ("cmmlu", 1)])

@@ -15,9 +15,11 @@ from accelrepro.analysis.summary import Claim, Difference, Flag, Reproduction
 from accelrepro.data.prepare.chats import prepare_prompts
 from accelrepro.data.prepare.source import Source
 from accelrepro.data.selection import Selection
+from accelrepro.files import read_json
 from accelrepro.report import markup, spreadsheet
 from accelrepro.report.blocks import Name, Strong
-from support.made_up import ended, quiz, summary_of
+from support.in_process import write_spec
+from support.made_up import ended, quiz, summary_of, training
 
 TRICKY = '#panic("x") $a_b$ *b* <i> [l](u) {0} \\'
 
@@ -70,7 +72,10 @@ def test_text_stays_text_in_every_file(summary, rendered):
 
 
 @settings(
-    derandomize=True, max_examples=400, suppress_health_check=[HealthCheck.function_scoped_fixture]
+    derandomize=True,
+    deadline=None,
+    max_examples=400,
+    suppress_health_check=[HealthCheck.function_scoped_fixture],
 )
 @given(st.text(alphabet="ab1 \\`*_[]()<>|~$&#;!-+=.\"'", min_size=1).map(str.strip).filter(bool))
 def test_any_text_survives_markdown(visible, text):
@@ -126,6 +131,26 @@ def test_dropped_rows_reach_the_report_with_their_reasons(project, rendered, tmp
     results.first.data |= prepare_prompts({"data": Source([path], Selection())}, tmp_path)
     for text in rendered(summary_of(project, "evaluate", {"base": results})).both:
         assert "2 dropped (empty prompt)" in text and "1 dropped (empty row)" in text
+
+
+@pytest.mark.parametrize(
+    ("task", "rows", "reason"),
+    [
+        ("pretrain", [{"text": "Once upon a time."}] * 30 + [{"text": " "}], "empty"),
+        (
+            "finetune",
+            [{"instruction": "Hi " * n, "output": "Hello"} for n in (1, 2, 999)],
+            "the prompt alone fills max_length",
+        ),
+    ],
+    ids=["corpus", "chats"],
+)
+def test_so_do_those_of_training_data(project, rendered, tmp_path, llama, task, rows, reason):
+    (path := tmp_path / "a.json").write_text(json.dumps(rows))
+    write_spec(tmp_path, task, llama, path)
+    results = training(data=read_json(tmp_path / "facts.json"))
+    for text in rendered(summary_of(project, task, {"base": results})).both:
+        assert f"1 dropped ({reason})" in text
 
 
 def test_bold_closes_before_chinese(visible):

@@ -12,8 +12,8 @@ from accelrepro.data.turns import Turn
 from accelrepro.errors import UserError
 from accelrepro.files import read_json
 from accelrepro.plan.tasks.finetune import FinetuneSettings
-from accelrepro.worker.training.batches import pad
-from accelrepro.worker.training.rows import Corpus
+from accelrepro.worker.training.batches import as_tree, pack, pad
+from accelrepro.worker.training.rows import Corpus, Row
 from support import tiny_models
 from support.in_process import run_spec, write_spec
 from support.tiny_models import CHATS, END, QUESTIONS
@@ -68,6 +68,12 @@ def test_loss_is_on_every_answer_and_its_end_token_though_that_is_the_padding(to
     assert learnt(tokenizer, example) == f"Hello{END}Go{END}"
     assert "Be brief." in tokenizer.decode(example.tokens)
 
+    examples = [example, ChatFormat(tokenizer, template, None).example(CHAT[:2])]
+    rows = [Row(np.array(each.tokens), np.array(each.labels)) for each in examples]
+    for labels in (pad(rows)["labels"], pack(rows)["labels"], as_tree(rows)["targets"]):
+        answers = tokenizer.decode(labels[labels != -100]).split(END)
+        assert sorted(answers) == ["", "Go", "Hello", "Hello"]
+
 
 def test_chat_tokens_are_those_of_transformers(tokenizer):
     messages = [{"role": turn.role, "content": turn.content} for turn in CHAT]
@@ -100,11 +106,16 @@ def test_an_answer_that_the_template_rewrites_is_left_out_and_counted():
 
 def test_a_prompt_longer_than_the_limit_is_dropped_and_counted(tmp_path, llama):
     rows = [{"instruction": "Hi " * n, "output": "Good day to you"} for n in (1, 2, 3, 200)]
+    rows[0]["output"] *= 50
     (tmp_path / "chats.json").write_text(json.dumps(rows))
     write_spec(tmp_path, "finetune", llama, tmp_path / "chats.json", max_length=40)
     labels = Documents(tmp_path / "data" / "labels.bin")
     assert len(labels.lengths) == 3 and labels.lengths.max() <= 40
-    assert read_json(tmp_path / "facts.json")["dropped"] == {"the prompt alone fills max_length": 1}
+    for row in np.split(labels.tokens, labels.starts[1:]):
+        assert (row[1:] != -100).any()  # or its loss would be 0
+    facts = read_json(tmp_path / "facts.json")
+    assert facts["dropped"] == {"the prompt alone fills max_length": 1}
+    assert facts["shortened"] == {"cut at max_length": 1}
     with pytest.raises(UserError, match="4 dropped: the prompt alone fills max_length"):
         write_spec(tmp_path, "finetune", llama, tmp_path / "chats.json", max_length=5)
 

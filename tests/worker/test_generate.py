@@ -114,13 +114,17 @@ def test_quality_through_the_decode_path_is_the_models_own_loss(run_task, qwen2,
     assert ran.metrics["perplexity"] == pytest.approx(math.exp(sum(losses) / 4), rel=1e-3)
 
 
-@pytest.mark.parametrize("decoding", ["greedy", "sample", "beam"])
-def test_logits_that_overflow_fail_the_run(run_task, tmp_path, decoding):
+@pytest.mark.parametrize(
+    ("decoding", "static_cache"),
+    [("greedy", False), ("sample", False), ("beam", False), ("greedy", True), ("sample", True)],
+)
+def test_logits_that_overflow_fail_the_run(run_task, tmp_path, decoding, static_cache):
     folder = tiny_models.save(tmp_path / "wild", "qwen2")
     model, _ = load(folder)
     model.model.layers[0].mlp.up_proj.weight.data *= 1e7  # beyond fp16, though not fp32
     model.save_pretrained(folder)
     options = SHORT | {"limit": 1, "decoding": decoding, "allow_emulation": True}
+    options["static_cache"] = static_cache
     assert run_task("generate", folder, PROMPTS, **options).outcome["status"] == "ok"
     outcome = run_task("generate", folder, PROMPTS, precision="fp16", **options).outcome
     assert (outcome["status"], outcome.get("crashed")) == ("failed", None)

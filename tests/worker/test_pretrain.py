@@ -68,6 +68,16 @@ def test_any_layout_of_uneven_rows_trains_as_the_trainer_does(run_task, llama, t
     assert_same_training(run_task("pretrain", llama, SENTENCES, **SHORT | settings), trainer, llama)
 
 
+def test_accumulating_under_the_trainer_does_not_scale_the_gradient(run_task, llama):
+    """Clipping would hide a common factor, and so would AdamW but for its large epsilon."""
+    plain = SHORT | {"adam_epsilon": 1, "learning_rate": 0.05, "max_grad_norm": 0, "epochs": 1}
+    halves = plain | {"batch_size": 2, "global_batch_size": 4, "loop": "trainer"}
+    whole, accumulated = (
+        run_task("pretrain", llama, SENTENCES, **each) for each in (plain, halves)
+    )
+    assert_same_training(accumulated, whole, llama)
+
+
 def test_two_processes_train_as_one_does(tmp_path, llama, trainer):
     settings = SHORT | {"processes": 2, "batch_size": 1, "global_batch_size": 4}
     spec = write_spec(tmp_path, "pretrain", llama, SENTENCES, checkpoint_every_s=0, **settings)

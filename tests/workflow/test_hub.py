@@ -93,10 +93,11 @@ def test_a_shipped_study_skips_what_is_gated_and_downloads_nothing_for_it(projec
 def test_a_users_gated_model_stops_the_workflow_at_once(project, hub, qwen2, status):
     hub.add("org/private", qwen2)
     hub.gated["org/private"] = status
-    project.study(quiz={"task": "evaluate", "model": "org/private", "data": QUESTIONS})
+    quiz = {"task": "evaluate", "data": QUESTIONS}
+    project.study(first=quiz | {"model": qwen2}, second=quiz | {"model": "org/private"})
     output = project.run(PDF, succeeds=False)
     assert "org/private is gated" in output and "HF_TOKEN" in output
-    assert "model.safetensors" not in hub.bytes_sent
+    assert not list(project.folder.glob("results/**/spec.json"))
 
 
 def test_a_model_without_a_revision_stays_at_the_first_one_seen(project, hub, qwen2, llama):

@@ -11,6 +11,8 @@ from functools import partial
 import psutil
 import pytest
 
+from accelrepro.supervisor.launch import Launch
+from accelrepro.supervisor.process import run_to_the_end
 from support import tiny_models
 from support.needs import give_up
 from support.project import HOSTILE, JSON, PDF, Project
@@ -34,15 +36,17 @@ def worker_of(snakemake):
     return next(child for child in children if "accelrepro.worker" in child.cmdline())
 
 
-def start_training(project, model, earlier=None, **settings):
-    """Return the workflow's process, once there is a checkpoint."""
+def start_training(project, model, **settings):
+    """Return the workflow's process, once one run is finished and the next has a checkpoint."""
+    (project.folder / "score.py").write_text(SCORES)
     project.configure(checkpoint_every_s=0.1)
     train = {"task": "pretrain", "model": model, "data": SENTENCES, **settings}
-    project.study(**earlier or {}, train=train)
+    project.study(first=QUICK | {"command": ["{python}", "score.py", "{metrics}"]}, train=train)
     # As at a terminal: a shell starts background jobs, such as this test run, deaf to Ctrl-C.
     listen = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
     process = project.start(JSON, start_new_session=True, preexec_fn=listen)
     project.wait_for("results/**/checkpoints/*/progress.json", process)
+    (process.finished,) = project.records.items()
     return process
 
 
@@ -52,6 +56,18 @@ def long_training(project, gpt2):
     yield process
     process.kill()
     process.wait()
+
+
+def statuses(project):
+    return [row["status"] for row in project.rows.values()]
+
+
+def assert_only_the_second_is_run_again(project, *config):
+    before = project.records
+    stand_in_worker(project.folder, "")
+    project.run(JSON, "--config", *config)
+    assert statuses(project) == ["ok", "ok"]
+    assert len(project.records) == 3 and before.items() < project.records.items()
 
 
 def with_own_mounts(script):
@@ -73,8 +89,7 @@ def test_the_middle_variant_runs_out_of_memory(project, tmp_path):
     project.study(train=train | {"variants": sizes}, read=read)
     output = project.run(PDF, preexec_fn=limit_memory)
 
-    statuses = [row["status"] for row in project.rows.values()]
-    assert statuses == ["ok", "out_of_memory", "ok", "skipped"]
+    assert statuses(project) == ["ok", "out_of_memory", "ok", "skipped"]
     assert project.rows["train/huge"]["speedup"]["value"] is None
     assert "train/huge: out of memory" in output and (project.folder / PDF).exists()
     records = project.records
@@ -92,6 +107,7 @@ def test_a_crash_is_a_row_and_the_next_call_resumes_it(project, long_training):
     assert project.rows["train/baseline"]["status"] == "failed"
 
     crashed = project.records
+    assert long_training.finished in crashed.items()
     project.run(JSON)
     record = project.record("train/baseline")
     assert record["metrics"]["steps"] == STEPS and record["observed"]["resumed_at_step"] > 0
@@ -101,7 +117,7 @@ def test_a_crash_is_a_row_and_the_next_call_resumes_it(project, long_training):
 def test_after_ctrl_c_the_same_command_carries_on(project, long_training):
     os.killpg(long_training.pid, signal.SIGINT)
     output, _ = long_training.communicate()
-    assert long_training.returncode != 0 and "Traceback" not in output and not project.records
+    assert long_training.returncode != 0 and "Traceback" not in output and len(project.records) == 1
     (progress,) = project.folder.glob("results/**/progress.json")
     before = json.loads(progress.read_text())
 
@@ -109,6 +125,7 @@ def test_after_ctrl_c_the_same_command_carries_on(project, long_training):
     record = project.record("train/baseline")
     assert record["observed"]["resumed_at_step"] == len(before["history"]) - 1
     assert record["metrics"]["time_s"] > before["stopwatches"][0]["seconds"]["work"] > 0
+    assert len(project.records) == 2 and long_training.finished in project.records.items()
 
 
 def test_a_run_orphaned_by_kill_9_is_awaited_and_not_repeated(project, long_training):
@@ -123,22 +140,19 @@ def test_a_run_orphaned_by_kill_9_is_awaited_and_not_repeated(project, long_trai
     finally:
         worker.resume()
     output, _ = second.communicate()
-    assert second.returncode == 0 and "run 1 of 1" not in output
-    assert len(project.records) == 1 and project.rows["train/baseline"]["status"] == "ok"
+    assert second.returncode == 0 and "run 2 of 2" not in output
+    assert len(project.records) == 2 and project.rows["train/baseline"]["status"] == "ok"
 
 
 def test_after_kill_9_of_everything_a_checkpoint_cut_short_is_passed_over(project, gpt2):
-    (project.folder / "score.py").write_text(SCORES)
-    finished = {"first": QUICK | {"command": ["{python}", "score.py", "{metrics}"]}}
-    process = start_training(project, gpt2, finished, steps=STEPS)
+    process = start_training(project, gpt2, steps=STEPS)
     os.killpg(process.pid, signal.SIGKILL)
     process.communicate()
     for state in project.folder.glob("results/**/checkpoints/*/state.pt"):
         os.truncate(state, 1000)
     shutil.rmtree(project.folder / ".snakemake")
-    before = project.records
     project.run(JSON)
-    assert len(before) == 1 and before.items() < project.records.items()
+    assert len(project.records) == 2 and process.finished in project.records.items()
     record = project.record("train/baseline")
     assert record["metrics"]["steps"] == STEPS and "resumed_at_step" not in record["observed"]
 
@@ -153,18 +167,23 @@ def test_kill_9_of_one_rank_ends_the_others_and_the_next_call_resumes(project, g
     project.run(JSON)
     record = project.record("train/baseline")
     assert record["metrics"]["steps"] == 60 and record["observed"]["resumed_at_step"] > 0
+    assert len(project.records) == 3 and process.finished in project.records.items()
 
 
 def test_a_worker_that_hangs_is_a_row_until_it_is_asked_for_again(project):
-    script = "import os, time; os.path.exists('stuck') and time.sleep(3600)"
-    (project.folder / "stuck").touch()
-    project.configure(time_limit_s=1, python=stand_in_worker(project.folder, script))
-    project.study(first=QUICK)
+    script = "import time; '/second/' in sys.argv[3] and time.sleep(3600)"
+    project.configure(time_limit_s=2, python=stand_in_worker(project.folder, script))
+    project.study(first=QUICK, second=QUICK)
     assert "run again with `--config retry=timed_out`" in project.run(JSON)
-    assert project.rows["first/baseline"]["status"] == "timed_out"
-    (project.folder / "stuck").unlink()
-    project.run(JSON, "--config", "retry=timed_out", "time_limit_s=600")
-    assert project.rows["first/baseline"]["status"] == "ok"
+    assert statuses(project) == ["ok", "timed_out"]
+    assert_only_the_second_is_run_again(project, "retry=timed_out", "time_limit_s=600")
+
+
+def test_a_worker_that_is_deaf_to_sigterm_is_killed(tmp_path, monkeypatch):
+    monkeypatch.setattr("accelrepro.supervisor.process._GRACE_S", 0.1)
+    deaf = Launch(["sh", "-c", "trap '' TERM; exec sleep 60"], dict(os.environ))
+    ending = run_to_the_end(deaf, tmp_path / "run.log", 0.1, print)
+    assert (ending.exit_status, ending.timed_out) == (-signal.SIGKILL, True)
 
 
 def test_a_kill_by_the_kernel_for_memory_is_told_from_any_other(project):
@@ -172,14 +191,14 @@ def test_a_kill_by_the_kernel_for_memory_is_told_from_any_other(project):
     counter.write_text("oom_kill 0\n")
     # All that the kernel shows: a SIGKILL, and one more in its count.
     script = "import os; os.system('echo oom_kill 1 > vmstat'); os.kill(os.getpid(), 9)"
+    script = f"if '/second/' in sys.argv[3]: {script}"
     project.configure(python=stand_in_worker(project.folder, script))
-    project.study(first=QUICK)
+    project.study(first=QUICK, second=QUICK)
     project.prefix = with_own_mounts('mount --bind vmstat /proc/vmstat && exec "$@"')
     assert "The kernel killed it for want of memory" in project.run(JSON)
-    assert project.rows["first/baseline"]["status"] == "out_of_memory"
-    stand_in_worker(project.folder, "")
-    project.run(JSON, "--config", "retry=out_of_memory")
-    assert project.rows["first/baseline"]["status"] == "ok"
+    assert statuses(project) == ["ok", "out_of_memory"]
+    project.prefix = []
+    assert_only_the_second_is_run_again(project, "retry=out_of_memory")
 
 
 def test_a_full_disk_stops_the_workflow_and_loses_no_finished_run(project, tmp_path):
@@ -195,7 +214,22 @@ def test_a_full_disk_stops_the_workflow_and_loses_no_finished_run(project, tmp_p
     project.prefix, before = [], project.records
     project.run(JSON)
     assert len(before) == 1 and before.items() < project.records.items()
-    assert [row["status"] for row in project.rows.values()] == ["ok", "ok"]
+    assert statuses(project) == ["ok", "ok"]
+
+
+@pytest.mark.parametrize("folder", ["cache", "reports"])
+def test_a_full_disk_before_or_after_the_runs_is_one_message(project, qwen2, folder):
+    project.study(quiz=quiz(qwen2))
+    (project.folder / folder).mkdir()
+    fill = f"mount -t tmpfs -o size=4k none {folder} && head -c 4096 /dev/zero > {folder}/other"
+    project.prefix = with_own_mounts(f'{fill} && exec "$@"')
+    output = project.run(PDF, succeeds=False)
+    assert "No space left on device" in output and "run the same command" in output
+
+    project.prefix, before = [], project.records
+    project.run(PDF)
+    assert statuses(project) == ["ok"] and len(project.records) == 1
+    assert before == (project.records if folder == "reports" else {})
 
 
 def test_a_file_edited_while_the_workflow_runs_is_not_measured_under_its_old_name(project):
@@ -207,7 +241,7 @@ def test_a_file_edited_while_the_workflow_runs_is_not_measured_under_its_old_nam
     before = project.records
     project.run(JSON)
     assert len(before) == 1 and before.items() < project.records.items()
-    assert [row["status"] for row in project.rows.values()] == ["ok", "ok"]
+    assert statuses(project) == ["ok", "ok"]
 
 
 def test_no_name_of_a_folder_reaches_a_shell_as_code(tmp_path):
@@ -224,7 +258,7 @@ def test_two_runs_never_share_a_device_however_many_cards_and_cores(project):
     project.configure(accelerator="cuda", python=stand_in_worker(project.folder, script, cards=2))
     project.study(first=QUICK, second=QUICK)
     project.run(JSON)
-    assert [row["status"] for row in project.rows.values()] == ["ok", "ok"]
+    assert statuses(project) == ["ok", "ok"]
 
 
 def test_bad_data_anywhere_stops_the_workflow_before_any_run(project, qwen2):

@@ -130,9 +130,20 @@ def test_a_record_that_is_cut_short_is_restored_and_not_measured_again(finished)
     finished.run(JSON)
     assert finished.records == before
 
-    for each in (record, record.with_name(".result.json")):
-        os.truncate(each, 100)
-    assert "is damaged" in finished.run(JSON, succeeds=False)
+
+@pytest.mark.parametrize("cut", [["result.json", ".result.json"], ["metrics.jsonl"]], ids=str)
+def test_a_run_that_is_damaged_for_good_is_named_and_it_alone_is_measured_again(finished, cut):
+    folder = finished.folder / finished.rows["train/fast"]["folder"]
+    for name in cut:
+        os.truncate(folder / name, 100)
+    (finished.folder / JSON).unlink()
+    output = finished.run(JSON, succeeds=False)
+    assert f"{folder.name}/{cut[0]} is" in output and "Restore it, or delete" in output
+    shutil.rmtree(folder)
+    others = finished.records
+    finished.run(JSON)
+    assert len(others) == 2 and others.items() < finished.records.items()
+    assert finished.rows["train/fast"]["quality"] == "held"
 
 
 def test_a_data_file_edited_in_place_is_measured_again_whatever_its_size_and_time(finished):
