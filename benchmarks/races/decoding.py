@@ -17,11 +17,11 @@ _BF16 = {"precision": "bf16", "allow_emulation": True}
 _GGUF = {"engine": "llama.cpp", "precision": "fp16"}
 _VARIANTS = {
     "baseline": {},
-    "pytorch bf16": _FUSED | _BF16,
     **{f"onnxruntime {q}": {"engine": "onnxruntime", "quantization": q} for q in ("int8", "int4")},
     "onnxruntime fp32": {"engine": "onnxruntime"},
     **{f"llama.cpp {q}": _GGUF | {"quantization": q} for q in ("int8", "int4")},
     "llama.cpp fp16": _GGUF,
+    "pytorch bf16": _FUSED | _BF16,
 }
 _ONLY_THE_TOOL = ("TESTS", "EXAMPLES", "SERVER", "UI")
 
@@ -29,8 +29,13 @@ _ONLY_THE_TOOL = ("TESTS", "EXAMPLES", "SERVER", "UI")
 def race(track: Track) -> Iterator[Race]:
     model = track.model(*SMOLLM)
     experiment = {"task": "generate", "model": model, "fixed_length": True, **_SHAPE}
-    variants = track.ours("decoding", experiment | {"variants": _VARIANTS})
-    for name, ours in variants.items():
+    so_far: dict[str, Any] = {}
+    # One at a time, each just before its peer: a shared machine's bandwidth drifts within minutes.
+    for name, settings in _VARIANTS.items():
+        so_far[name] = settings
+        variants = track.ours("decoding", experiment | {"variants": so_far}, name != "baseline")
+        if not (ours := variants.get(name)):
+            continue
         folder = ours.place(ours.spec["model"]["folder"])
         if name.startswith("onnxruntime"):
             rate = track.theirs("decode.py", peer="genai", model=folder, **_SHAPE)["rate"]

@@ -75,9 +75,10 @@ class Track:
         (self.folder / name).mkdir()
         return self.folder / name
 
-    def ours(self, name: str, experiment: dict[str, Any]) -> dict[str, Ours]:
-        """Return the variants that ran, by name."""
-        folder, study = self.fresh(name), {"experiments": {name: experiment}}
+    def ours(self, name: str, experiment: dict[str, Any], adding: bool = False) -> dict[str, Ours]:
+        """Return the variants that ran, by name. When `adding`, those of the last call are kept."""
+        folder = self.folder / name if adding else self.fresh(name)
+        study = {"experiments": {name: experiment}}
         (folder / "study.yaml").write_text(yaml.safe_dump(study, sort_keys=False))
         config = ["studies=[study.yaml]", "accelerator=cpu", "strict=true"]
         config.append(f"cache_dir={self.folder / 'cache'}")
