@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import subprocess
 
 import pytest
 
@@ -12,6 +13,14 @@ def need(*tools, root=False):
         lacking.append("root")
     if lacking:
         give_up(f"needs {', '.join(lacking)}")
+
+
+def with_own_mounts(script):
+    """Return a prefix that runs a shell script, with the command as `$@`, in a namespace."""
+    unshare = ["unshare", "--map-root-user", "--mount"]
+    if not shutil.which("unshare") or subprocess.run([*unshare, "true"]).returncode:
+        give_up("this user may not make a mount namespace")
+    return [*unshare, "sh", "-c", script, "sh"]
 
 
 def give_up(reason):

@@ -136,10 +136,11 @@ def test_stopping_in_the_second_epoch_and_resuming_gives_the_same_weights(
     assert resumed.lines("metrics") == unbroken.lines("metrics")
 
 
-def test_a_truncated_checkpoint_is_not_resumed_from(run_task, gpt2):
+@pytest.mark.parametrize("file", ["state.pt", "progress.json"])
+def test_a_truncated_checkpoint_is_not_resumed_from(run_task, gpt2, file):
     first = run_task("pretrain", gpt2, SENTENCES, steps=3, checkpoint_every_s=0)
-    weights, (checkpoint,) = first.weights, first.folder.glob("checkpoints/*/state.pt")
-    checkpoint.write_bytes(checkpoint.read_bytes()[:1000])
+    weights, (checkpoint,) = first.weights, first.folder.glob(f"checkpoints/*/{file}")
+    os.truncate(checkpoint, checkpoint.stat().st_size // 2)
     again = run_spec(first.folder / "spec.json")
     assert "resumed_at_step" not in again.outcome["observed"]
     torch.testing.assert_close(again.weights, weights)

@@ -150,6 +150,12 @@ def test_a_dictation_that_was_not_followed_gives_no_figure(run_task, llms, llama
     assert "that were dictated" in refusal(ran, "failed")
 
 
+def test_output_that_is_nan_gives_no_figure(run_task, llms, tmp_path):
+    broken = tiny_models.save(tmp_path / "broken", "llama", rms_norm_eps=-1.0)
+    ran = run_task("generate", broken, PROMPTS, **SHORT | ENGINE | {"limit": 1})
+    assert "NaN" in refusal(ran, "failed")
+
+
 def test_a_cpu_cannot_run_it(run_task, llama):
     assert "does not run on this" in refusal(run_task("perplexity", llama, STORY, **ENGINE))
 

@@ -11,6 +11,7 @@ import yaml
 from accelrepro import layout
 from accelrepro.files import read_json, read_json_lines, sha256_of
 from support import tiny_models
+from support.needs import with_own_mounts
 from support.planning import plan_of
 from support.project import HOSTILE, JSON, PDF, Project
 from support.tiny_models import QUESTIONS, SENTENCES
@@ -165,3 +166,20 @@ def test_a_download_that_is_throttled_cut_or_garbled_says_so_and_is_then_made_wh
     (manifest,) = project.folder.glob("cache/**/source.json")
     (weights,) = (file for file in read_json(manifest)["files"] if file.endswith(".safetensors"))
     assert sha256_of(Path(weights)) == sha256_of(qwen2 / "model.safetensors")
+
+
+def test_a_disk_that_fills_during_a_download_is_one_message(project, hub, qwen2):
+    hub.add("org/model", qwen2)
+    project.study(quiz={"task": "evaluate", "model": "org/model", "data": QUESTIONS})
+    project.configure(cache_dir="cache")
+    (project.folder / "cache").mkdir()
+    small_disk = 'mount -t tmpfs -o size=128k none cache; "$@"; s=$?; cp -a cache kept; exit $s'
+    project.prefix = with_own_mounts(small_disk)
+    output = project.run("download", succeeds=False)
+    assert "No space left on device" in output and "run the same command" in output
+
+    (project.folder / "kept").replace(project.folder / "cache")
+    project.prefix = []
+    project.run("download")
+    (weights,) = project.folder.glob("cache/hub/**/model.safetensors")
+    assert sha256_of(weights) == sha256_of(qwen2 / "model.safetensors")

@@ -5,7 +5,6 @@ import os
 import resource
 import shutil
 import signal
-import subprocess
 from functools import partial
 
 import psutil
@@ -14,7 +13,7 @@ import pytest
 from accelrepro.supervisor.launch import Launch
 from accelrepro.supervisor.process import run_to_the_end
 from support import tiny_models
-from support.needs import give_up
+from support.needs import with_own_mounts
 from support.project import HOSTILE, JSON, PDF, Project
 from support.stand_in_worker import stand_in_worker
 from support.tiny_models import QUESTIONS, SENTENCES, STORY
@@ -68,14 +67,6 @@ def assert_only_the_second_is_run_again(project, *config):
     project.run(JSON, "--config", *config)
     assert statuses(project) == ["ok", "ok"]
     assert len(project.records) == 3 and before.items() < project.records.items()
-
-
-def with_own_mounts(script):
-    """Return a prefix that runs a shell script, with the command as `$@`, in a namespace."""
-    unshare = ["unshare", "--map-root-user", "--mount"]
-    if not shutil.which("unshare") or subprocess.run([*unshare, "true"]).returncode:
-        give_up("this user may not make a mount namespace")
-    return [*unshare, "sh", "-c", script, "sh"]
 
 
 def test_the_middle_variant_runs_out_of_memory(project, tmp_path):
