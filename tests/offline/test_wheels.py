@@ -93,7 +93,7 @@ def test_it_follows_the_other_machines_needs_and_never_torchs(index):
         for tag in ("cp310-cp310-manylinux_2_24_aarch64", "cp311-cp311-manylinux_2_24_x86_64"):
             make_wheel(index, "fast", version, ["more; extra == 'more'"], tag)
     lock = ["fast==1; python_full_version < '3.11'", "fast==2; python_full_version >= '3.11'"]
-    assert fetched(index, ["peft"], lock) == [
+    assert fetched(index, ["peft", "onnx; python_version >= '3.11'"], lock) == [
         "fast-1-cp310-cp310-manylinux_2_24_aarch64.whl",
         "more-1-py3-none-any.whl",
         "old-1-py3-none-any.whl",

@@ -75,6 +75,7 @@ def fetch(
 ) -> list[Path]:
     """Put into `folder` what is wanted and all that it needs, but for torch."""
     pins = {canonicalize_name(pin.name): pin.specifier for pin in lock if target.needs(pin)}
+    wanted = list(filter(target.needs, wanted))
     wheels: dict[str, Path] = {}
     followed: set[tuple[str, str]] = set()
     while wanted := [each for each in wanted if not is_torch(each.name)]:
