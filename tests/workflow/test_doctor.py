@@ -36,7 +36,7 @@ def examine(project, monkeypatch, capsys):
             status = doctor.main(Config(**{"accelerator": "cpu"} | config))
         text = capsys.readouterr().out.partition("\nWorker\n")[2]
         lines = [line for line in text.splitlines() if line.startswith("  ")]
-        return status, {line[2:16].strip(): (line[17:29].strip(), line[30:]) for line in lines}
+        return status, {line[2:19].strip(): (line[20:32].strip(), line[33:]) for line in lines}
 
     monkeypatch.chdir(project.folder)
     return run

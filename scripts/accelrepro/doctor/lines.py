@@ -20,7 +20,7 @@ class Line:
         return self.outcome not in _NOT_WRONG
 
     def print(self) -> None:
-        start = f"  {self.subject:<14} {self.outcome:<12} "
+        start = f"  {self.subject:<17} {self.outcome:<12} "
         text = f"{self.found} {self.remedy}".strip()
         if sys.stdout.isatty():  # in a file or a pipe, a finding stays on one line
             width = max(shutil.get_terminal_size().columns - len(start), 40)
