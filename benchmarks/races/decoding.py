@@ -11,14 +11,15 @@ from typing import Any
 from races.track import SMOLLM, Ours, Race, Track
 
 _SHAPE: dict[str, Any] = {"prompt_length": 32, "prompt_count": 8, "max_new_tokens": 64}
-_FUSED = {"static_cache": True, "fused_layers": True, "compile": True}
+_FUSED = {"static_cache": True, "fused_layers": True, "compile": True, "huge_pages": True}
 # Without native bf16 a prefill is slow, but a step only reads the weights, and still gains.
 _BF16 = {"precision": "bf16", "allow_emulation": True}
+_ONNX = {"engine": "onnxruntime", "huge_pages": True}
 _GGUF = {"engine": "llama.cpp", "precision": "fp16"}
 _VARIANTS = {
     "baseline": {},
-    **{f"onnxruntime {q}": {"engine": "onnxruntime", "quantization": q} for q in ("int8", "int4")},
-    "onnxruntime fp32": {"engine": "onnxruntime"},
+    **{f"onnxruntime {q}": _ONNX | {"quantization": q} for q in ("int8", "int4")},
+    "onnxruntime fp32": _ONNX,
     **{f"llama.cpp {q}": _GGUF | {"quantization": q} for q in ("int8", "int4")},
     "llama.cpp fp16": _GGUF,
     "pytorch bf16": _FUSED | _BF16,
@@ -38,14 +39,15 @@ def race(track: Track) -> Iterator[Race]:
             continue
         folder = ours.place(ours.spec["model"]["folder"])
         if name.startswith("onnxruntime"):
-            rate = track.theirs("decode.py", peer="genai", model=folder, **_SHAPE)["rate"]
+            rate = track.theirs("decode.py", ours, peer="genai", model=folder, **_SHAPE)["rate"]
             yield _race(name, "GenAI's own loop", rate, ours, 0.95)
         elif name.startswith("llama.cpp"):
             yield _race(name, "llama-bench", _llama_bench(track, folder), ours, 0.95)
 
-    theirs = track.theirs("decode.py", peer="transformers", model=model, **_SHAPE)
+    ours = variants["pytorch bf16"]
+    theirs = track.theirs("decode.py", ours, peer="transformers", model=model, **_SHAPE)
     peer = f"transformers in bf16{', compiled' * theirs['compiled']}"
-    yield _race("pytorch bf16", peer, theirs["rate"], variants["pytorch bf16"], 2.0)
+    yield _race("pytorch bf16", peer, theirs["rate"], ours, 2.0)
     held = {name: each for name, each in variants.items() if each.row["quality"] == "held"}
     best = max(held, key=lambda name: _rate(held[name]))
     yield _race(f"the fastest that held, {best}", peer, theirs["rate"], held[best], 4.0)

@@ -33,7 +33,7 @@ def race(track: Track) -> Iterator[Race]:
 
     training, held_out = labelled("data.jsonl", "train"), labelled("test_data.jsonl", "val")
     task = {"model": model, "training": training, "held_out": held_out, **_RECIPE}
-    theirs = track.theirs("adapt.py", reuse_memory=True, **task)
+    theirs = track.theirs("adapt.py", ours, **task)
     seconds = ours.row["metrics"]["time_s"]
     yield Race(
         "ResNet-50 adapter, 20 epochs, fp32",

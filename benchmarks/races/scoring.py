@@ -6,7 +6,7 @@ import numpy as np
 
 from accelrepro.files import read_json_lines
 from accelrepro.plan.study import Tolerance
-from races.track import SMOLLM, Race, Track
+from races.track import ALLOCATOR, SMOLLM, Race, Track
 
 # The file, the scoring, our batch size, those that theirs is chosen from, and the target.
 _WORK = {
@@ -19,7 +19,7 @@ _WORK = {
 def race(track: Track) -> Iterator[Race]:
     model = track.model(*SMOLLM)
     for name, (file, scoring, size, their_sizes, target) in _WORK.items():
-        tuned = dict.fromkeys(["share_prefixes", "fused_layers", "reuse_memory"], True)
+        tuned = dict.fromkeys(["share_prefixes", "fused_layers"], True) | ALLOCATOR
         experiment = {
             "task": "evaluate",
             "model": model,
@@ -33,7 +33,7 @@ def race(track: Track) -> Iterator[Race]:
         questions = read_json_lines(ours.place(ours.spec["data"]) / "questions.jsonl")
         task = {"model": model, "questions": questions, "precision": track.precision}
         their_sizes = track.best_ways.get(name, their_sizes)
-        theirs = track.theirs("score.py", reuse_memory=True, sizes=their_sizes, **task)
+        theirs = track.theirs("score.py", ours, sizes=their_sizes, **task)
         track.best_ways[name] = [theirs["batch_size"]]
         predictions = read_json_lines(ours.folder / "predictions.jsonl")
         logprobs = np.concatenate([each["logprobs"] for each in predictions])

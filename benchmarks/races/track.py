@@ -18,12 +18,18 @@ from huggingface_hub import snapshot_download
 from accelrepro.cores import usable_cores
 from accelrepro.files import read_json
 from accelrepro.worker.accelerators.cpu import Cpu
+from accelrepro.worker.protocol import HUGE_PAGES
 
 ROOT = Path(__file__).resolve().parents[2]
 PEERS = ROOT / "benchmarks" / "peers"
 SMOLLM = ("HuggingFaceTB/SmolLM2-135M-Instruct", "12fd25f77366fa6b3b4b768ec3050bf629380bac")
 GPT2 = ("openai-community/gpt2", "607a30d783dfa663caf39e06633721c8d4cfcd7e")
 RESNET = ("microsoft/resnet-50", "34c2154c194f829b11125337b98c8f5f9965ff19")
+_GLIBC_TUNABLES = {
+    "reuse_memory": f"glibc.malloc.mmap_max=0:glibc.malloc.trim_threshold={2**40}",
+    "huge_pages": HUGE_PAGES,
+}
+ALLOCATOR = dict.fromkeys(_GLIBC_TUNABLES, True)
 
 
 class Race(NamedTuple):
@@ -89,16 +95,16 @@ class Track:
             print(f"{name}/{row['variant']}: {row['reason']}", file=sys.stderr)
         return {r["variant"]: Ours(r, folder / r["folder"]) for r in rows if r["status"] == "ok"}
 
-    def theirs(self, script: str, reuse_memory: bool = False, **task: Any) -> Any:
-        """Give a peer's script its task, and return its answer.
-
-        Where the kit has `reuse_memory`, so has the peer: glibc takes it from the environment too.
-        """
+    def theirs(self, script: str, beside: Ours, **task: Any) -> Any:
+        """Give a peer's script its task and our allocator settings, and return its answer."""
         asked, answer = self.folder / "peer-task.json", self.folder / "peer-answer.json"
         asked.write_text(json.dumps(task | {"threads": self.threads}, default=str))
         answer.unlink(missing_ok=True)
-        allocator = ["MALLOC_MMAP_MAX_=0", f"MALLOC_TRIM_THRESHOLD_={2**40}"] * reuse_memory
-        self.run(["env", *allocator, self.peers_python, PEERS / script, asked, answer])
+        settings = beside.spec["settings"]
+        tunables = ":".join(each for name, each in _GLIBC_TUNABLES.items() if settings[name])
+        self.run(
+            ["env", f"GLIBC_TUNABLES={tunables}", self.peers_python, PEERS / script, asked, answer]
+        )
         return read_json(answer)
 
     @cached_property

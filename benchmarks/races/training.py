@@ -10,7 +10,7 @@ from accelrepro.analysis.statistics import ratio_of_sums
 from accelrepro.analysis.verdict import Change
 from accelrepro.plan.study import Tolerance
 from accelrepro.worker.training.rows import Corpus, Rows
-from races.track import GPT2, SMOLLM, Ours, Race, Track, fastest
+from races.track import ALLOCATOR, GPT2, SMOLLM, Ours, Race, Track, fastest
 
 _TUNED = dict.fromkeys(
     ["packing", "skip_unused_logits", "share_prefixes", "fused_layers", "fused_loss"], True
@@ -20,7 +20,7 @@ _TUNED = dict.fromkeys(
 def race_gpt2(track: Track) -> Iterator[Race]:
     model = track.model(*GPT2)
     experiment = _experiment(track, "pretrain", "text/sentences.txt", updates=20, rows_an_update=32)
-    experiment |= {"model": {"name": model, "random_weights": True}, "reuse_memory": True}
+    experiment |= {"model": {"name": model, "random_weights": True}, **ALLOCATOR}
     ours = track.ours("gpt2", experiment | {"batch_size": 32})["baseline"]
     # The targets count on bf16's faster products.
     targets = {"fp32": 5.0, "bf16": 2.5} if track.precision == "bf16" else {"fp32": None}
@@ -80,11 +80,11 @@ def _theirs(
         "model": model,
         "settings": settings | {"precision": precision},
     }
-    task["reuse_memory"] = settings["reuse_memory"]
     task["training"] = _listed(corpus.training)
 
     def attempt(way: dict[str, Any], updates: int, held_out: list[Any]) -> Any:
-        return way | track.theirs("train.py", **task, **way, updates=updates, held_out=held_out)
+        asked = task | way | {"updates": updates, "held_out": held_out}
+        return way | track.theirs("train.py", ours, **asked)
 
     if (peer, precision) not in track.best_ways:
         best = min(ways, key=lambda way: float(attempt(way, 2, [])["time_s"]))

@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from accelrepro.data.indexed import IGNORED
-from accelrepro.worker.fast import layers
+from accelrepro.worker.fast import layers, processor
 from accelrepro.worker.fast.attention import masked_attention
 from accelrepro.worker.fast.dropout import dropped_out
 from accelrepro.worker.fast.loss import summed_cross_entropy
@@ -226,3 +226,20 @@ def test_a_compiled_step_gives_the_same_tokens(run_task, llama):
 def test_graphs_on_a_cpu_are_unsupported(run_task, llama):
     outcome = run_task("generate", llama, PROMPTS, static_cache=True, graphs=True).outcome
     assert outcome["status"] == "unsupported" and "graphs" in outcome["reason"]
+
+
+def test_huge_pages_that_would_do_nothing_are_unsupported(run_task, llama, tmp_path, monkeypatch):
+    def reason():
+        outcome = run_task("evaluate", llama, QUESTIONS, limit=1, huge_pages=True).outcome
+        assert outcome["status"] == "unsupported"
+        return outcome["reason"]
+
+    monkeypatch.setattr(processor, "_KERNELS_CHOICE", tmp_path / "enabled")
+    (tmp_path / "enabled").write_text("always madvise [never]")
+    assert "`madvise` or `always`" in reason()
+    (tmp_path / "enabled").write_text("always [madvise] never")
+    monkeypatch.setattr("platform.libc_ver", lambda: ("glibc", "2.28"))
+    assert "2.35 or later" in reason()
+    monkeypatch.setattr("platform.libc_ver", lambda: ("glibc", "2.40"))
+    monkeypatch.delenv("GLIBC_TUNABLES", raising=False)
+    assert "started with GLIBC_TUNABLES" in reason()

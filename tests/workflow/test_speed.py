@@ -8,7 +8,7 @@ from accelrepro.errors import UserError
 from support import tiny_models
 from support.faults import python_with
 from support.planning import plan_of
-from support.project import PDF
+from support.project import JSON, PDF
 from support.tiny_models import PROMPTS, QUESTIONS
 
 pytestmark = pytest.mark.usefixtures("warm")
@@ -54,6 +54,19 @@ def test_auto_survives_running_out_of_memory_and_repeats_share_its_choice(projec
     assert [trial["status"] for trial in trials] == ["out_of_memory", "ok", "ok"]
     assert len(list(project.folder.glob("results/**/tuning.json"))) == 1
     assert "Trials for baseline" in (project.folder / "reports/summary.md").read_text()
+
+
+def test_the_allocators_settings_reach_the_worker_and_change_no_figure(project, llama):
+    variants = {"baseline": {}, "tuned": {"reuse_memory": True, "huge_pages": True}}
+    data = {"path": QUESTIONS, "limit": 4}
+    project.study(quiz={"task": "evaluate", "model": llama, "data": data, "variants": variants})
+    project.run(JSON)
+    tuned = project.rows["quiz/tuned"]
+    if any(lack in (tuned["reason"] or "") for lack in ("transparent_hugepage", "GNU C library")):
+        pytest.skip(tuned["reason"])
+    assert tuned["status"] == "ok", tuned["reason"]
+    plain, found = (project.record(f"quiz/{name}")["samples"] for name in variants)
+    assert found == plain
 
 
 @pytest.mark.parametrize(

@@ -26,6 +26,7 @@ GAMBLES: list[Step] = [
     {"precision": "bf16"},
     {"precision": "fp16"},
     {"reuse_memory": True},
+    {"huge_pages": True},
     {"onednn": True},
     {"graphs": True},
     {"compile": True},

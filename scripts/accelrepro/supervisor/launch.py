@@ -16,6 +16,7 @@ from accelrepro.files import digest, home_path
 from accelrepro.plan.config import Config
 from accelrepro.supervisor.staging import staged_code
 from accelrepro.worker.accelerators import ACCELERATORS, by_name, seen_without_torch
+from accelrepro.worker.protocol import HUGE_PAGES
 
 _OF_COLLECTIVES = ("NCCL_", "GLOO_", "HCCL_", "ECCL_", "CCL_", "RCCL_")
 _COMPILED = {
@@ -65,6 +66,7 @@ class Environment:
         threads: int | None = None,
         paths: Iterable[Path] = (),
         meeting: Meeting | None = None,
+        huge_pages: bool = False,
     ) -> Launch:
         """`arguments` are Python's. `paths` are what a container must see, besides this folder."""
         command = [self._python(), *torchrun(processes, meeting), *arguments]
@@ -72,6 +74,9 @@ class Environment:
         variables = {"PYTHONSAFEPATH": "1", "PYTHONPATH": str(staged_code())}
         if threads:
             variables |= {"OMP_NUM_THREADS": str(threads), "MKL_NUM_THREADS": str(threads)}
+        if huge_pages:
+            tunables = [os.environ.get("GLIBC_TUNABLES"), HUGE_PAGES]
+            variables["GLIBC_TUNABLES"] = ":".join(filter(None, tunables))
         if not self.image:
             # A vendor's own path stays; the host's site-packages would shadow its torch.
             inherited = os.environ.get("PYTHONPATH", "").split(os.pathsep)

@@ -125,6 +125,7 @@ def _launch(plan: Plan, folder: Path, meeting: Meeting | None = None) -> Launch:
         threads=spec["threads"],
         paths=map(Path, read),
         meeting=meeting,
+        huge_pages=spec["task"] != "command" and spec["settings"].get("huge_pages", False),
     )
 
 

@@ -58,7 +58,7 @@ def _obstacles(job: Job) -> Iterator[str | None]:
         yield accelerator.why_no_flash_attention()
     if settings.get("graphs") and not accelerator.has_graphs:
         yield "This device cannot record and replay `graphs`."
-    for setting in ("reuse_memory", "onednn"):
+    for setting in ("reuse_memory", "huge_pages", "onednn"):
         if settings.get(setting) and accelerator.device_type != "cpu":
             yield f"`{setting}` is for a CPU."
 

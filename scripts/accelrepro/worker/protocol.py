@@ -6,6 +6,7 @@ STOPPED = "stopped"  # a file, since torchrun and srun pass on no exit status
 PROGRESS_PREFIX = "progress: "
 EXIT_STOPPED = 143
 EXIT_DISK_FULL = 74
+HUGE_PAGES = "glibc.malloc.hugetlb=1"  # in GLIBC_TUNABLES, which is read only as a process starts
 NOT_FINITE = "The model's output is NaN or infinite. Try a wider `precision`."
 
 

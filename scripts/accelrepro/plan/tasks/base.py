@@ -83,6 +83,9 @@ class ModelSettings(Settings):
     reuse_memory: bool = Field(
         False, description="On a CPU: keep freed tensors' memory for the next ones"
     )
+    huge_pages: bool = Field(
+        False, description="On a CPU: have the allocator ask for transparent huge pages"
+    )
     onednn: bool = Field(
         False, description="On a CPU: do fp32 matrix products with oneDNN, in place of MKL"
     )

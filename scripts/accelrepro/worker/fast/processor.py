@@ -1,23 +1,29 @@
-"""`reuse_memory` and `onednn`: what a CPU's defaults leave on the table."""
+"""`reuse_memory`, `huge_pages` and `onednn`: what a CPU's defaults leave on the table."""
 
 import ctypes
+import os
+import platform
 import warnings
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from pathlib import Path
 from typing import Any
 
 import torch
 
-from accelrepro.worker.protocol import Unsupported
+from accelrepro.worker.protocol import HUGE_PAGES, Unsupported
 
 _TRIM_THRESHOLD, _MMAP_MAX = -1, -4  # glibc's names for mallopt
+_KERNELS_CHOICE = Path("/sys/kernel/mm/transparent_hugepage/enabled")
 _WORTH_A_PRIMITIVE = 32  # rows, inputs and outputs
 
 Tensor = torch.Tensor
 
 
 def as_set(settings: Any) -> AbstractContextManager[None]:
-    """A check has neither setting."""
+    """A check has none of these settings."""
+    if getattr(settings, "huge_pages", False):
+        _require_huge_pages()
     if getattr(settings, "reuse_memory", False):
         _reuse_memory()
     return _onednn_products() if getattr(settings, "onednn", False) else nullcontext()
@@ -39,6 +45,17 @@ def _reuse_memory() -> None:
     set_option = getattr(ctypes.CDLL(None), "mallopt", None)
     if not (set_option and set_option(_MMAP_MAX, 0) and set_option(_TRIM_THRESHOLD, -1)):
         raise Unsupported("`reuse_memory` needs the GNU C library.")
+
+
+def _require_huge_pages() -> None:
+    """With them the kernel faults, and the processor looks up a page, once in 2 MiB, not 4 KiB."""
+    if not _KERNELS_CHOICE.exists() or "[never]" in _KERNELS_CHOICE.read_text():
+        raise Unsupported(f"`huge_pages` needs `madvise` or `always` in {_KERNELS_CHOICE}.")
+    library, release = platform.libc_ver()
+    if library != "glibc" or tuple(map(int, release.split(".")[:2])) < (2, 35):
+        raise Unsupported("`huge_pages` needs the GNU C library, 2.35 or later.")
+    if HUGE_PAGES not in os.environ.get("GLIBC_TUNABLES", ""):
+        raise Unsupported(f"`huge_pages` needs a worker started with GLIBC_TUNABLES={HUGE_PAGES}.")
 
 
 @contextmanager
