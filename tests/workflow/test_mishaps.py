@@ -5,6 +5,7 @@ import os
 import resource
 import shutil
 import signal
+import sys
 from functools import partial
 
 import psutil
@@ -168,6 +169,13 @@ def test_a_worker_that_hangs_is_a_row_until_it_is_asked_for_again(project):
     assert "run again with `--config retry=timed_out`" in project.run(JSON)
     assert statuses(project) == ["ok", "timed_out"]
     assert_only_the_second_is_run_again(project, "retry=timed_out", "time_limit_s=600")
+
+
+def test_training_that_stops_itself_at_the_time_limit_is_a_row_and_no_interruption(project, gpt2):
+    project.configure(time_limit_s=10, python=sys.executable)  # a warm one would get no signal
+    project.study(train={"task": "pretrain", "model": gpt2, "data": SENTENCES, "steps": 100_000})
+    assert "It was stopped after 10 s, the `time_limit_s`" in project.run(JSON)
+    assert statuses(project) == ["timed_out"]
 
 
 def test_a_worker_that_is_deaf_to_sigterm_is_killed(tmp_path, monkeypatch):
