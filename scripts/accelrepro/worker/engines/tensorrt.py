@@ -24,7 +24,7 @@ from accelrepro.worker.engines import tensorrt_host
 from accelrepro.worker.engines.base import Call, Decoding, OutsideEngine
 from accelrepro.worker.job import Job
 from accelrepro.worker.likelihood import Place, Tokens
-from accelrepro.worker.precision import PRECISIONS
+from accelrepro.worker.precision import PRECISIONS, confirm
 from accelrepro.worker.protocol import NOT_FINITE, Crashed, Failed, Unsupported
 
 PYTHON = "ACCELREPRO_TENSORRT_LLM_PYTHON"
@@ -67,6 +67,7 @@ class TensorRtLlm(OutsideEngine):
         return {"precision": precision, "weights_precision": precision, "devices": self._devices}
 
     def reserve(self, batch_sizes: Collection[int], length: int) -> None:
+        confirm(self.job, **self.as_it_ran())  # known already, and starting is slow
         # One more, as even a request for logits generates a token.
         length = min(length + 1, models.context_length(self) or sys.maxsize)
         with self.job.stopwatch.phase("loading"):
