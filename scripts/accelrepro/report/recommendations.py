@@ -40,7 +40,7 @@ def _recommended(summary: Summary, groups: list[Group]) -> Iterator[Block]:
     is_indicative = summary.machines[0].repeats < REPEATS_FOR_AN_INTERVAL
     note = sentences(
         [
-            tr("The recommended variant is the fastest whose quality held."),
+            tr("The recommended variant is the fastest whose quality held, if its gain is clear."),
             tr("With so few runs, speed-ups are only indicative.") if is_indicative else None,
         ]
     )

@@ -96,7 +96,7 @@
 "What to use": "推荐方案"
 "Experiment": "实验"
 "Recommended": "推荐变体"
-"The recommended variant is the fastest whose quality held.": "推荐变体是保持了质量的变体中最快的一个。"
+"The recommended variant is the fastest whose quality held, if its gain is clear.": "推荐变体是保持了质量的变体中最快的一个，前提是提速明显。"
 "With so few runs, speed-ups are only indicative.": "运行次数较少，加速比仅供参考。"
 "No variant could be measured.": "没有任何变体得到测量结果。"
 "one variant": "单一变体"
