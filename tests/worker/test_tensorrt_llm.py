@@ -74,7 +74,8 @@ def test_it_generates_as_pytorch_does_whatever_the_models_defaults(run_task, llm
     ours, theirs = ran.outcome["samples"], plain.outcome["samples"]
     assert ours["loss_sums"] == pytest.approx(theirs["loss_sums"], abs=1e-4)
     assert [*map(len, ours["token_times_s"])] == [*map(len, theirs["token_times_s"])]
-    assert all((np.diff([0, *times]) > 0).all() for times in ours["token_times_s"])
+    for times in ours["token_times_s"]:  # two steps tie if one row's end is read late
+        assert times == sorted(times) and times[0] > 0 and (len(times) == 1 or times[0] < times[-1])
     assert ran.outcome["observed"]["engine_version"] == "1.2.1"
 
     (llm,) = llms
@@ -115,7 +116,8 @@ def test_choices_score_as_in_pytorch(run_task, llms, llama):
 def test_two_devices_each_read_half_of_the_weights_as_stored(llms, llama, tmp_path):
     model = transformers.AutoModelForCausalLM.from_pretrained(llama, dtype="bfloat16")
     model.save_pretrained(folder := tmp_path / "bf16")
-    spec = write_spec(tmp_path, "generate", folder, None, prompt_length=8, devices=2, **ENGINE)
+    settings = {"prompt_length": 8, "devices": 2, "precision": "bf16"}
+    spec = write_spec(tmp_path, "generate", folder, None, **settings, **ENGINE)
     engine = tensorrt.TensorRtLlm(Job(json.loads(spec.read_text()), Cpu()))
     with engine.running():
         engine.reserve([1], 16)
