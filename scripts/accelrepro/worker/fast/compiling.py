@@ -9,12 +9,6 @@ import torch
 from accelrepro.worker.accelerators.software import in_one_line
 from accelrepro.worker.protocol import Unsupported
 
-_ON_A_CARD: dict[str, Any] = {"coordinate_descent_tuning": True}
-_ON_A_CPU: dict[str, Any] = {
-    "cpp_wrapper": True,  # it has no graphs to spare it Python between the kernels
-    "realize_opcount_threshold": 4,  # or a norm is computed anew for each row of the next matrix
-}
-
 
 def never_again(settings: Any) -> AbstractContextManager[Any]:
     """Return a context in which compiling, which would be on the clock, is an error."""
@@ -23,8 +17,9 @@ def never_again(settings: Any) -> AbstractContextManager[Any]:
 
 def compiled(function: Callable[..., Any], device: torch.device) -> Callable[..., Any]:
     """The first call compiles, for its very shapes."""
-    options = _ON_A_CPU if device.type == "cpu" else _ON_A_CARD
-    optimised = torch.compile(function, dynamic=False, options=dict(options))
+    # A CPU has no graphs to spare it Python between the kernels, so C++ calls them.
+    option = "cpp_wrapper" if device.type == "cpu" else "coordinate_descent_tuning"
+    optimised = torch.compile(function, dynamic=False, options={option: True})
     return refusing_what_does_not_compile()(optimised)
 
 
