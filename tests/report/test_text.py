@@ -5,6 +5,7 @@ import io
 import json
 from xml.etree import ElementTree
 
+import pandas
 import pytest
 import typst
 from hypothesis import HealthCheck, given, settings
@@ -13,7 +14,9 @@ from hypothesis import strategies as st
 from accelrepro.analysis.machines import side_by_side
 from accelrepro.analysis.summary import Claim, Difference, Flag, Reproduction
 from accelrepro.data.prepare.chats import prepare_prompts
+from accelrepro.data.prepare.questions import prepare_questions
 from accelrepro.data.prepare.source import Source
+from accelrepro.data.prompts import LETTER
 from accelrepro.data.selection import Selection
 from accelrepro.files import read_json
 from accelrepro.report import markup, spreadsheet
@@ -151,6 +154,23 @@ def test_so_do_those_of_training_data(project, rendered, tmp_path, llama, task, 
     results = training(data=read_json(tmp_path / "facts.json"))
     for text in rendered(summary_of(project, task, {"base": results})).both:
         assert f"1 dropped ({reason})" in text
+
+
+def test_a_last_choice_that_pandas_lost_is_counted(project, rendered, tmp_path):
+    whole, saved = tmp_path / "whole.csv", tmp_path / "saved.csv"
+    whole.write_text(
+        "subject,question,A,B,C,answer\n"
+        "sums,How many?,One,Two,None,A\nsums,And now?,One,Two,Six,C\nfacts,Is it?,Yes,No,,B\n"
+    )
+    pandas.read_csv(whole).to_csv(saved)
+
+    def report_on(path):
+        results, sources = quiz(), {"data": Source([path], Selection())}
+        results.first.data |= prepare_questions(sources, tmp_path, LETTER, "", 0, by_text=False)
+        return rendered(summary_of(project, "evaluate", {"base": results})).both
+
+    assert not any("fewer choices" in text for text in report_on(whole))
+    assert all("1 with fewer choices than most" in text for text in report_on(saved))
 
 
 def test_bold_closes_before_chinese(visible):

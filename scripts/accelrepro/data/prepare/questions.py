@@ -1,6 +1,7 @@
 """Questions for `evaluate`, each with its whole prompt and the continuations to score."""
 
 from pathlib import Path
+from statistics import multimode
 
 from accelrepro.data import prompts
 from accelrepro.data.prepare.source import Facts, Sources
@@ -39,5 +40,16 @@ def prepare_questions(
     return {
         "questions": len(items),
         "among_examples": among_examples,
+        "shortened": _with_fewer_choices(questions),
         "sha256": sha256_of(folder / "questions.jsonl"),
     }
+
+
+def _with_fewer_choices(questions: list[Question]) -> dict[str, int]:
+    """A last choice that was lost, as `None` is on its way through pandas, leaves no other sign."""
+    widths: dict[str, list[int]] = {}
+    for question in questions:
+        widths.setdefault(question.subject, []).append(len(question.choices))
+    usual = {subject: max(multimode(each)) for subject, each in widths.items()}
+    count = sum(len(question.choices) < usual[question.subject] for question in questions)
+    return {"with fewer choices than most in their subject": count} if count else {}

@@ -61,6 +61,7 @@ damaged or cut short: 已损坏或不完整
 # How rows were shortened: each follows a number
 cut at max_length: 条在 max_length 处被截断
 with earlier answers that the template rewrites: 条含有被模板改写的先前回答
+with fewer choices than most in their subject: 题的选项少于同科目的多数题目
 
 # Hardware
 "{instructions} kernels": "{instructions} 计算内核"
