@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from accelrepro.files import read_json
 from accelrepro.worker.engines.base import OutsideEngine, require
@@ -84,17 +84,26 @@ class OnnxRuntime(OutsideEngine, Stepwise):
         batch, flat = padded_on_the_right(rows, places)
         wanted, lines = np.unique(flat, return_inverse=True)
         self._bind_cache(len(rows))
-        self._lengths = np.array([len(row) for row in rows])
-        positions = np.broadcast_to(np.arange(batch.shape[1]), batch.shape)
-        return self._run(batch, positions, wanted), lines.tolist()
+        self._lengths = [len(row) for row in rows]
+        positions = np.tile(np.arange(batch.shape[1]), (len(rows), 1))
+        logits = self._bind_logits(wanted)
+        self._run(batch, positions, positions < np.array(self._lengths)[:, None])
+        return logits, lines.tolist()
 
     def prefill(self, prompts: list[Tokens]) -> torch.Tensor:
-        return self.logits_at(prompts, [(row, len(p) - 1) for row, p in enumerate(prompts)])[0]
+        logits = self.logits_at(prompts, [(row, len(p) - 1) for row, p in enumerate(prompts)])[0]
+        # The weights push all else out of the caches, so a step is left as little to do as can be.
+        self._step_logits = self._bind_logits(np.arange(len(prompts)))
+        self._real = np.arange(self._length) < np.array(self._lengths)[:, None]
+        return logits
 
     def step(self, tokens: list[int]) -> torch.Tensor:
         # Each row goes on from its own end, over its padding.
-        positions, self._lengths = self._lengths[:, None], self._lengths + 1
-        return self._run(np.array(tokens)[:, None], positions, np.arange(len(tokens)))
+        positions = [[length] for length in self._lengths]
+        for row, length in enumerate(self._lengths):
+            self._real[row, length], self._lengths[row] = True, length + 1
+        self._run([[token] for token in tokens], positions, self._real[:, : max(self._lengths)])
+        return self._step_logits
 
     def bytes_read_per_step(self) -> int:
         """What is only looked up, as the embedding is, does not count."""
@@ -120,19 +129,19 @@ class OnnxRuntime(OutsideEngine, Stepwise):
             self._binding.bind_input(name, *_address(layer, kind))
             self._binding.bind_output(name.replace(_PAST, _PRESENT), *_address(layer, kind))
 
-    def _run(
-        self, tokens: NDArray[Any], positions: NDArray[Any], wanted: NDArray[Any]
-    ) -> torch.Tensor:
-        real = np.arange(self._lengths.max()) < self._lengths[:, None]
-        fed = {"input_ids": tokens, "attention_mask": real, "position_ids": positions}
-        arrays = {name: np.array(each, np.int64) for name, each in fed.items()} | {_PLACES: wanted}
-        for name in arrays.keys() & self._inputs.keys():
-            self._binding.bind_cpu_input(name, arrays[name])
+    def _bind_logits(self, wanted: NDArray[Any]) -> torch.Tensor:
         kind = self._graph.outputs[0].dtype
         logits = self._cache.new_empty(len(wanted), self.config.vocab_size, dtype=_TYPES[kind])
+        self._binding.bind_cpu_input(_PLACES, wanted)
         self._binding.bind_output("logits", *_address(logits, kind))
-        self._session.run_with_iobinding(self._binding)
         return logits
+
+    def _run(self, tokens: ArrayLike, positions: ArrayLike, real: ArrayLike) -> None:
+        fed = {"input_ids": tokens, "attention_mask": real, "position_ids": positions}
+        arrays = {name: np.array(fed[name], np.int64) for name in fed if name in self._inputs}
+        for name, array in arrays.items():
+            self._binding.bind_cpu_input(name, array)
+        self._session.run_with_iobinding(self._binding)
 
 
 def _address(tensor: torch.Tensor, kind: int) -> tuple[Any, ...]:
