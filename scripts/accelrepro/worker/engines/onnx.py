@@ -85,16 +85,15 @@ class OnnxRuntime(OutsideEngine, Stepwise):
         wanted, lines = np.unique(flat, return_inverse=True)
         self._bind_cache(len(rows))
         self._lengths = [len(row) for row in rows]
-        positions = np.tile(np.arange(batch.shape[1]), (len(rows), 1))
+        self._real = np.arange(self._length) < np.array(self._lengths)[:, None]
         logits = self._bind_logits(wanted)
-        self._run(batch, positions, positions < np.array(self._lengths)[:, None])
+        self._run(batch, np.tile(np.arange(batch.shape[1]), (len(rows), 1)))
         return logits, lines.tolist()
 
     def prefill(self, prompts: list[Tokens]) -> torch.Tensor:
         logits = self.logits_at(prompts, [(row, len(p) - 1) for row, p in enumerate(prompts)])[0]
         # The weights push all else out of the caches, so a step is left as little to do as can be.
         self._step_logits = self._bind_logits(np.arange(len(prompts)))
-        self._real = np.arange(self._length) < np.array(self._lengths)[:, None]
         return logits
 
     def step(self, tokens: list[int]) -> torch.Tensor:
@@ -102,7 +101,7 @@ class OnnxRuntime(OutsideEngine, Stepwise):
         positions = [[length] for length in self._lengths]
         for row, length in enumerate(self._lengths):
             self._real[row, length], self._lengths[row] = True, length + 1
-        self._run([[token] for token in tokens], positions, self._real[:, : max(self._lengths)])
+        self._run([[token] for token in tokens], positions)
         return self._step_logits
 
     def bytes_read_per_step(self) -> int:
@@ -136,7 +135,8 @@ class OnnxRuntime(OutsideEngine, Stepwise):
         self._binding.bind_output("logits", *_address(logits, kind))
         return logits
 
-    def _run(self, tokens: ArrayLike, positions: ArrayLike, real: ArrayLike) -> None:
+    def _run(self, tokens: ArrayLike, positions: ArrayLike) -> None:
+        real = self._real[:, : max(self._lengths)]
         fed = {"input_ids": tokens, "attention_mask": real, "position_ids": positions}
         arrays = {name: np.array(fed[name], np.int64) for name in fed if name in self._inputs}
         for name, array in arrays.items():
