@@ -8,6 +8,7 @@ from support.card.runs import (
     DECODE,
     IMAGES,
     LORA,
+    ONE_PASS,
     TEXT,
     TREE,
     assert_same_answers,
@@ -25,11 +26,20 @@ GRAPHS = TREE | {"fused_layers": True, "fused_loss": True, "graphs": True}
 REPLAYED = {"static_cache": True, "graphs": True}
 
 
-@pytest.mark.parametrize("method", ["pretrain", "lora", "full"])
-def test_training_under_graphs_makes_the_plain_updates(card, gpt2, llama, method):
-    inputs, settings = ("finetune", llama, CHATS), LORA | {"method": method}
+@pytest.mark.parametrize(
+    ("method", "recipe"),
+    [
+        *((method, {}) for method in ("pretrain", "lora", "full")),
+        ("pretrain", ONE_PASS | {"max_grad_norm": 0.05}),
+        ("pretrain", ONE_PASS | {"optimizer": "sgd", "learning_rate": 0.05}),
+        ("lora", ONE_PASS | {"max_grad_norm": 0}),
+    ],
+    ids=str,
+)
+def test_training_under_graphs_makes_the_plain_updates(card, gpt2, llama, method, recipe):
+    inputs, settings = ("finetune", llama, CHATS), LORA | recipe | {"method": method}
     if method == "pretrain":
-        inputs, settings = ("pretrain", gpt2, SENTENCES), TEXT
+        inputs, settings = ("pretrain", gpt2, SENTENCES), TEXT | recipe
     ran = card(*inputs, **settings | GRAPHS)
     assert_same_training(ran, card.on_the_cpu(*inputs, **settings))
     assert set(ran.outcome["observed"]["techniques"]) == GRAPHS.keys()
@@ -107,8 +117,10 @@ def test_tf32_rounds_the_products_of_the_run_and_of_its_ceiling(card, gpt2, resn
         assert seen_by_the_card(ran)["ceiling_in_tf32"]
 
 
-def test_a_run_under_graphs_resumes_to_the_same_weights(card, gpt2):
-    inputs, settings = ("pretrain", gpt2, SENTENCES), TEXT | GRAPHS | {"dropout": 0.2, "steps": 4}
+@pytest.mark.parametrize("recipe", [{}, ONE_PASS], ids=str)
+def test_a_run_under_graphs_resumes_to_the_same_weights(card, gpt2, recipe):
+    inputs = ("pretrain", gpt2, SENTENCES)
+    settings = TEXT | GRAPHS | recipe | {"dropout": 0.2, "steps": 4}
     unbroken, resumed = card(*inputs, **settings), card(*inputs, **settings, stop_after=2)
     torch.testing.assert_close(weights_of(resumed), weights_of(unbroken), rtol=0, atol=0)
     assert resumed.outcome["observed"]["resumed_at_step"] == 2

@@ -13,6 +13,7 @@ from support.in_process import Ran, run_spec, write_spec
 # Rows of uneven length, two passes an update. A card draws other random numbers, so no dropout.
 RECIPE = {"steps": 3, "batch_size": 4, "global_batch_size": 8, "limit": 40, "eval_every": 3}
 RECIPE |= {"learning_rate": 1e-3, "adam_epsilon": 1e-5, "weight_decay": 0.1, "warmup_ratio": 0}
+ONE_PASS = {"batch_size": 8}
 TEXT = RECIPE | {"dropout": 0.0}
 LORA = TEXT | {"sample_tokens": 2}
 IMAGES = RECIPE | {"image_size": 32}

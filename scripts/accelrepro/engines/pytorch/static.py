@@ -15,13 +15,20 @@ from accelrepro.core.software import require_transformers
 from accelrepro.worker.anatomy import cache_argument
 from accelrepro.worker.attention_backends import recording_attention_backends
 from accelrepro.worker.fast.attention import MASK_ALIGNED
-from accelrepro.worker.fast.compiling import compiled, mark_if_compiled
+from accelrepro.worker.fast.compiling import (
+    CompiledMethods,
+    compiled,
+    decoding_options,
+    mark_if_compiled,
+)
 from accelrepro.worker.fast.processor import without_onednn
 from accelrepro.worker.fast.transformer import FusedTransformer
 from accelrepro.worker.inference.likelihood import Tokens
 from accelrepro.worker.inference.padding import known_padding
 from accelrepro.worker.precision import DTYPES
 from accelrepro.worker.transfers import to_device
+
+Step = Callable[[], torch.Tensor]
 
 
 class Decoder(ABC):
@@ -35,8 +42,8 @@ class Decoder(ABC):
         self._slot = torch.zeros(1, dtype=torch.int64, device=job.device)  # the next to be written
         self._tokens, self._padding = torch.zeros(2, batch_size, 1).to(self._slot)
         self._with_guesses = self._slot.new_zeros(batch_size, 1 + most_guesses)
-        self._step: Callable[[], torch.Tensor] = self._advance
-        self._verify: Callable[[], torch.Tensor] = self._advance_over_guesses
+        self._step: Step = self._advance
+        self._verify: Step = self._advance_over_guesses
 
     def prefill(self, prompts: list[Tokens]) -> torch.Tensor:
         usage.mark("static_cache")
@@ -78,19 +85,22 @@ class Decoder(ABC):
                 if self.most_guesses:
                     self._verify = self._optimised(self._verify)
 
-    def _optimised(self, step: Callable[[], torch.Tensor]) -> Callable[[], torch.Tensor]:
+    def _optimised(self, step: Step) -> Step:
         job, prompts = self._job, [[0, 0]] * len(self._tokens)
         with recording_attention_backends(job):
             self.prefill(list(prompts))
             step()
         if job.settings.compile:
-            step = compiled(step, job.device)
+            step = self._compiled(step)
             self.prefill(list(prompts))
             step()
         if job.settings.graphs:
             self.prefill(list(prompts))
             step = job.accelerator.record(step)
         return step
+
+    def _compiled(self, step: Step) -> Step:
+        return compiled(step, self.device)
 
     def _advance(self) -> torch.Tensor:
         mark_if_compiled()
@@ -171,6 +181,13 @@ class FusedDecoder(Decoder):
         super().__init__(job, batch_size, length, most_guesses)
         self._model, self._cache = model, model.new_cache(batch_size, self._length)
         self._compile_and_record()
+
+    def _compiled(self, step: Step) -> Step:
+        if not self._job.settings.graphs:
+            return super()._compiled(step)
+        # A replay runs no Python between the layers, so it is enough to compile one of them.
+        stages = CompiledMethods(self._model.stages(), False, decoding_options(self.device))
+        return stages.in_place()(step)
 
     def _prefill(self, tokens: torch.Tensor, slots: torch.Tensor) -> torch.Tensor:
         return self._logits(tokens, slots, among=slots, kept=1)

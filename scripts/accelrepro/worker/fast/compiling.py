@@ -33,18 +33,26 @@ def mark_if_compiled() -> None:
 
 def compiled(function: Callable[..., Any], device: torch.device) -> Callable[..., Any]:
     """The first call compiles, for exactly its shapes."""
-    # A CPU has no graphs to avoid Python's overhead between kernels, so C++ calls them.
-    option = "cpp_wrapper" if device.type == "cpu" else "coordinate_descent_tuning"
-    optimised = torch.compile(function, dynamic=False, options={option: True})
+    optimised = torch.compile(function, dynamic=False, options=decoding_options(device))
     return unsupported_if_compile_fails()(optimised)
+
+
+def decoding_options(device: torch.device) -> dict[str, Any]:
+    # A CPU has no graphs to avoid Python's overhead between kernels, so C++ calls them.
+    return {"cpp_wrapper" if device.type == "cpu" else "coordinate_descent_tuning": True}
 
 
 class CompiledMethods:
     """Methods of given objects, each compiled whole."""
 
-    def __init__(self, methods: list[tuple[Any, str]], shapes_vary: bool) -> None:
+    def __init__(
+        self,
+        methods: list[tuple[Any, str]],
+        shapes_vary: bool,
+        options: dict[str, Any] | None = None,
+    ) -> None:
         self._methods = methods
-        self._call = torch.compile(_call, fullgraph=True, dynamic=shapes_vary)
+        self._call = torch.compile(_call, fullgraph=True, dynamic=shapes_vary, options=options)
 
     @contextmanager
     def in_place(self) -> Iterator[None]:

@@ -113,18 +113,15 @@ class FusedTransformer:
 
         `seen` is batch × tokens × the cache's first slots.
         """
-        hidden, rotation = self._embedded(tokens, positions)
-        mask = torch.where(seen[:, None], 0.0, -torch.inf).to(hidden.dtype)
-        if is_step := count == tokens.shape[1]:
-            mask = mask.repeat(1, 1, self._heads // self._kv_heads, 1) if count > 1 else mask
-        attend = self._attend_in_step if is_step else self._attend
+        hidden, rotation, mask = self._before_layers(tokens, positions, seen, count)
+        is_step = count == tokens.shape[1]
         for layer, kept in zip(self._layers, cache, strict=True):
-            heads = self._projected(layer, hidden, rotation, len(tokens))
-            kept.index_copy_(2, slots, heads[:, self._heads :])
-            hidden = self._feed_forward(layer, hidden, attend(heads[:, : self._heads], kept, mask))
-        last = hidden.unflatten(0, tokens.shape)[:, -count:].flatten(0, 1)
-        logits: Tensor = self._head(self._norm(last))
-        return logits
+            hidden = self._cached_layer(layer, kept, hidden, rotation, mask, slots, is_step)
+        return self._after_layers(hidden.unflatten(0, tokens.shape)[:, -count:].flatten(0, 1))
+
+    def stages(self) -> list[tuple[Any, str]]:
+        """Name the methods that do the work of `last_logits`. One serves all the layers."""
+        return [(self, name) for name in ("_before_layers", "_cached_layer", "_after_layers")]
 
     def tree_logits(self, tree: dict[str, Any], places: Tensor) -> Tensor:
         """Take a prefix tree's inputs, and return the logits at those places of its line."""
@@ -141,6 +138,33 @@ class FusedTransformer:
             parts = (each.tensor_split(blocks) for each in (hidden, attended.flatten(1)))
             for rows, of_rows in zip(*parts, strict=True):
                 rows.copy_(self._feed_forward(layer, rows, of_rows))
+        return self._after_layers(hidden)
+
+    def _before_layers(
+        self, tokens: Tensor, positions: Tensor, seen: Tensor, count: int
+    ) -> tuple[Tensor, Rotation, Tensor]:
+        hidden, rotation = self._embedded(tokens, positions)
+        mask = torch.where(seen[:, None], 0.0, -torch.inf).to(hidden.dtype)
+        if count == tokens.shape[1] > 1:
+            mask = mask.repeat(1, 1, self._heads // self._kv_heads, 1)
+        return hidden, rotation, mask
+
+    def _cached_layer(
+        self,
+        layer: Layer,
+        kept: Tensor,
+        hidden: Tensor,
+        rotation: Rotation,
+        mask: Tensor,
+        slots: Tensor,
+        is_step: bool,
+    ) -> Tensor:
+        heads = self._projected(layer, hidden, rotation, len(kept))
+        kept.index_copy_(2, slots, heads[:, self._heads :])
+        attend = self._attend_in_step if is_step else self._attend
+        return self._feed_forward(layer, hidden, attend(heads[:, : self._heads], kept, mask))
+
+    def _after_layers(self, hidden: Tensor) -> Tensor:
         logits: Tensor = self._head(self._norm(hidden))
         return logits
 
