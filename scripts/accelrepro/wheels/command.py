@@ -15,7 +15,7 @@ from accelrepro.core.files import sha256_of, write_json
 from accelrepro.core.terminal import say
 from accelrepro.doctor.software import PACKAGES
 from accelrepro.wheels import install, interpreter, summary
-from accelrepro.wheels.fetching import WheelPlatform, is_torch, requirements_of
+from accelrepro.wheels.fetching import FOR_NEW_TORCH, WheelPlatform, is_torch, requirements_of
 from accelrepro.wheels.freeze import Freeze, has, read_freeze
 from accelrepro.wheels.kit import kit_wheel
 from accelrepro.wheels.resolving import Resolved, fetch, fetch_missing
@@ -72,7 +72,7 @@ def gather(
         host_wheels = [kit, *fetch(for_host, host_lock, host, wheels)]
         _require_torch_free(host_wheels[1:], host)
     # An optional package costs nothing more if it is carried for the host anyway.
-    optional = _OPTIONAL.keys() - set(map(_name_of, host_wheels)) if freeze else set()
+    optional = _OPTIONAL.keys() - set(map(_name_of, host_wheels)) if freeze else FOR_NEW_TORCH
     for_worker = [each for each in for_worker if canonicalize_name(each.name) not in optional]
 
     say(f"gathering for {'one environment' if one_environment else 'the worker'}, on {worker}")

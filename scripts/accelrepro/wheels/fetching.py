@@ -19,6 +19,7 @@ from accelrepro.core.errors import UserError
 from accelrepro.core.terminal import say
 
 _TORCH = ("torch*", "*triton*", "nvidia-*", "cuda-*")
+FOR_NEW_TORCH = {"torchao"}  # no part of a build; with an older torch it breaks transformers
 _GLIBC = 28  # 2.28: what torch itself asks for, from 2.7 on
 _NO_WHEEL = re.compile(r"No matching distribution found for ([\w.-]+)")
 
@@ -65,7 +66,8 @@ class WheelPlatform:
 
 def is_torch(name: str) -> bool:
     """Say whether the package is torch, or a part of some build of it."""
-    return any(fnmatch(canonicalize_name(name), pattern) for pattern in _TORCH)
+    name = canonicalize_name(name)
+    return name not in FOR_NEW_TORCH and any(fnmatch(name, pattern) for pattern in _TORCH)
 
 
 def requirements_of(wheel: Path, target: WheelPlatform, extra: str = "") -> list[Requirement]:
