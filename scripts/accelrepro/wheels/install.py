@@ -201,7 +201,10 @@ def make_environment(base: str, folder: Path, wheels: list[str], listing: dict[s
     with tempfile.TemporaryDirectory(dir=folder) as scratch:
         files = [decompressed(_HERE / "wheels" / name, Path(scratch)) for name in wheels]
         if files:  # the machine may already have all that the worker needs
-            run(python, "-I", pip, "install", "--quiet", *options, *files)
+            run(python, "-I", pip, "install", "--quiet", "--no-compile", *options, *files)
+    # pip would use one core. Like pip, pass over files that are not this Python's.
+    compile_all = [python, "-I", "-m", "compileall", "-qq", "-j", "0", str(folder / "lib")]
+    subprocess.run(compile_all, check=False)
     return python
 
 

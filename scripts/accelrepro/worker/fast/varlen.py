@@ -1,5 +1,8 @@
 """`varlen_attention`: packed rows through torch's flash kernel, which takes their ends, no mask."""
 
+import inspect
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
@@ -21,10 +24,10 @@ _NOT_IN_THE_KERNEL = {
 
 def attend_within_rows(model: Any) -> None:
     """Let the model take `cu_seq_lens_q` in place of a mask. Without it, it attends as before."""
-    if torch_release() < (2, 13):
-        raise Unsupported(f"`varlen_attention` needs torch 2.13, and this is {torch.__version__}.")
+    if torch_release() < (2, 11):
+        raise Unsupported(f"`varlen_attention` needs torch 2.11, and this is {torch.__version__}.")
     if model.config.get_text_config()._attn_implementation == "sdpa":
-        transformers.AttentionInterface.register(ATTENTION, _attend)
+        transformers.AttentionInterface.register(ATTENTION, partial(_attend, _kernel()))
         masks = transformers.AttentionMaskInterface
         masks.register(ATTENTION, masks()["sdpa"])
         without_adapter(model).set_attn_implementation(ATTENTION)
@@ -32,7 +35,16 @@ def attend_within_rows(model: Any) -> None:
         raise Unsupported(f"{type(model).__name__} cannot use `varlen_attention`.")
 
 
+def _kernel() -> Callable[..., Any]:
+    from torch.nn.attention.varlen import varlen_attn  # an older torch lacks it
+
+    # The kernel always lets heads share keys. Newer releases want that asked for.
+    must_ask = "enable_gqa" in inspect.signature(varlen_attn).parameters
+    return partial(varlen_attn, enable_gqa=True) if must_ask else varlen_attn
+
+
 def _attend(
+    kernel: Callable[..., Any],
     module: Any,
     query: torch.Tensor,
     key: torch.Tensor,
@@ -44,8 +56,6 @@ def _attend(
     if cu_seq_lens_q is None:
         plain = transformers.AttentionInterface()["sdpa"]
         return plain(module, query, key, value, attention_mask, **options)
-    from torch.nn.attention.varlen import varlen_attn  # an older torch lacks it
-
     for option, meaning in _NOT_IN_THE_KERNEL.items():
         if isinstance(given := options.get(option), torch.Tensor) or given:
             raise Unsupported(f"The kernel of `varlen_attention` has no {meaning}.")
@@ -55,12 +65,11 @@ def _attend(
     # Under autocast, rotary positions leave queries and keys in fp32.
     query, key, value = (each[0].transpose(0, 1).to(value.dtype) for each in (query, key, value))
     longest, window = options["max_length_q"], options.get("sliding_window")
-    output: Any = varlen_attn(
+    output = kernel(
         *(query, key, value),
         *(cu_seq_lens_q, cu_seq_lens_q),
         *(longest, longest),
         scale=options.get("scaling"),
         window_size=(window - 1 if window else -1, 0),
-        enable_gqa=query.shape[1] != key.shape[1],
     )
     return output[None], None
