@@ -46,6 +46,7 @@ experiments:
           packed: {extends: bf16, loop: accelerate, packing: true}
           fused: {<<: *fused-training, extends: packed}
           graphs: {extends: fused, graphs: true}
+          padded-vocabulary: {extends: graphs, pad_vocabulary: true}
 
   decode:
     title: Decoding with Llama-2-7B's shape

@@ -7,6 +7,13 @@ from races.runner import SMOLLM, Race, Runner
 from races.training import against_their_loss, memory_of
 
 _TOKENS, _WORDS = 1024, 150_000
+# Otherwise glibc keeps hundreds of MiB of freed tensors, and they count as resident.
+_RETURNING = {"GLIBC_TUNABLES": f"glibc.malloc.mmap_threshold={2**20}"}
+_CONDITIONS = {  # for both sides
+    "": (False, {}),
+    ", activation checkpointing": (True, {}),
+    ", activation checkpointing, freed memory returned": (True, _RETURNING),
+}
 
 
 def race(runner: Runner) -> Iterator[Race]:
@@ -23,14 +30,15 @@ def race(runner: Runner) -> Iterator[Race]:
     experiment |= {"precision": runner.precision, "batch_size": 1, "steps": 1, "warmup_ratio": 0}
     experiment["sample_prompts"] = []
     experiment["variants"] = {"plain": {}, "chunked": {"chunked_loss": True}}
-    for checkpointing in (True, False):
-        runs = runner.run_kit("memory", experiment | {"activation_checkpointing": checkpointing})
+    for name, (checkpointing, variables) in _CONDITIONS.items():
+        settings = experiment | {"activation_checkpointing": checkpointing}
+        runs = runner.run_kit("memory", settings, variables=variables)
         plain, chunked = runs["plain"], runs["chunked"]
         if chunked.row["work"]["tokens"] != _TOKENS:
             raise SystemExit(f"The row has {chunked.row['work']['tokens']} tokens.")
         work = f"Peak memory of LoRA on {_TOKENS:,} tokens, {_WORDS:,} words"
         yield Race(
-            work + ", activation checkpointing" * checkpointing,
+            work + name,
             "The plain loss",
             f"{memory_of(plain):,.0f} MiB",
             f"{memory_of(chunked):,.0f} MiB",

@@ -84,7 +84,11 @@ class Runner:
         return self.folder / name
 
     def run_kit(
-        self, name: str, experiment: dict[str, Any], adding: bool = False
+        self,
+        name: str,
+        experiment: dict[str, Any],
+        adding: bool = False,
+        variables: dict[str, str] | None = None,
     ) -> dict[str, KitRun]:
         """Return the variants that ran, by name. When `adding`, those of the last call are kept."""
         folder = self.folder / name if adding else self.fresh(name)
@@ -93,7 +97,8 @@ class Runner:
         config = ["studies=[study.yaml]", "accelerator=cpu", "strict=true"]
         config.append(f"cache_dir={self.folder / 'cache'}")
         snakemake = [sys.executable, "-m", "snakemake", "-s", ROOT / "Snakefile", "--cores", "8"]
-        self.run([*snakemake, "reports/summary.json", "--config", *config], folder)
+        env = ["env", *map("=".join, (variables or {}).items())]
+        self.run([*env, *snakemake, "reports/summary.json", "--config", *config], folder)
         rows = read_json(folder / "reports/summary.json")["rows"]
         for row in (row for row in rows if row["status"] != "ok"):
             print(f"{name}/{row['variant']}: {row['reason']}", file=sys.stderr)

@@ -81,9 +81,12 @@ def test_compiling_draws_none_of_the_dropouts_numbers(card, gpt2):
     assert waits_in_an_update(ran) == 0 == seen_by_the_card(ran)["timed_compilations"]
 
 
-def test_a_replayed_update_never_waits(card, gpt2):
+@pytest.mark.parametrize(("recipe", "steps_in_python"), [({}, TEXT["steps"]), (ONE_PASS, 0)])
+def test_a_replayed_update_never_waits(card, gpt2, recipe, steps_in_python):
     one_shape = {"concatenate": True, "max_length": 16, "graphs": True, "fused_loss": True}
-    assert waits_in_an_update(card("pretrain", gpt2, SENTENCES, **TEXT | one_shape)) == 0
+    ran = card("pretrain", gpt2, SENTENCES, **TEXT | one_shape | recipe)
+    assert waits_in_an_update(ran) == 0
+    assert seen_by_the_card(ran)["timed_optimizer_steps"] == steps_in_python
 
 
 def test_variable_length_attention_trains_as_a_mask_does(card, gpt2, tmp_path):
@@ -141,10 +144,15 @@ def test_a_replayed_decode_step_gives_the_plain_tokens(card, tmp_path, architect
     assert "graphs" in ran.outcome["observed"]["techniques"]
 
 
-def test_a_compiled_step_is_replayed(card, llama):
-    ran = card("generate", llama, PROMPTS, **DECODE | REPLAYED, fused_layers=True, compile=True)
-    assert_same_text(ran, card.on_the_cpu("generate", llama, PROMPTS, **DECODE))
-    assert set(ran.outcome["observed"]["techniques"]) == {*REPLAYED, "fused_layers", "compile"}
+def test_a_compiled_step_is_replayed_and_more_layers_compile_nothing_more(card, llama, tmp_path):
+    deeper = tiny_models.save(tmp_path, "llama", num_hidden_layers=4, initializer_range=0.1)
+    fast, sizes = REPLAYED | {"fused_layers": True, "compile": True}, []
+    for model in (llama, deeper):
+        ran = card("generate", model, PROMPTS, **DECODE | fast)
+        assert_same_text(ran, card.on_the_cpu("generate", model, PROMPTS, **DECODE))
+        assert set(ran.outcome["observed"]["techniques"]) == fast.keys()
+        sizes.append(seen_by_the_card(ran)["compiled_operations"])
+    assert sizes[0] == sizes[1] > 0
 
 
 def test_4_bit_layers_of_any_width_are_right_or_refused_on_the_cpu(card, llama):

@@ -23,7 +23,7 @@ from accelrepro.wheels.resolving import fetch_missing
 from offline.test_wheels import HERE, imports, install, make_pip_wheel, make_wheel, only_from
 
 KIT_NEEDS = ["bitsandbytes", "jieba", "numpy>=1", "peft", "pulp", "tokens>=2", "torch"]
-LOCK = "bitsandbytes==1\njieba==1\nnumpy==2\npeft==1\npulp==1\ntokens==2\ntorch==9\n"
+LOCK = "bitsandbytes==1\njieba==1\nnumpy==2\npeft==1\npulp==1\ntokens==2\ntorch==9\ntorchao==1\n"
 MACHINE = {"torch": "2.11.0+cu130", "numpy": "1.5+vendor", "tokens": "1", "peft": "0.5"}
 SOLVER = "pulp/solverdir/cbc/linux/i64/cbc"
 
@@ -32,7 +32,7 @@ SOLVER = "pulp/solverdir/cbc/linux/i64/cbc"
 def index(tmp_path_factory):
     root = tmp_path_factory.mktemp("missing")
     index = root / "index"
-    for name in ("bitsandbytes", "jieba", "peft", "more"):
+    for name in ("bitsandbytes", "jieba", "peft", "more", "torchao"):
         make_wheel(index, name)
     record = {"pulp-1.dist-info/RECORD": f"pulp/__init__.py,,\n{SOLVER},,\n"}
     make_wheel(index, "pulp", files={SOLVER: "a program", **record})
@@ -43,7 +43,7 @@ def index(tmp_path_factory):
         make_wheel(index, "models", version, [f"hub=={version}", "splitter", "torch"])
         make_wheel(index, "splitter", version, ["hub<2"] if version == "1" else [])
     make_pip_wheel(index)
-    (root / "cuda.in").write_text("bitsandbytes\njieba\nnumpy\npeft\ntokens>=2\n")
+    (root / "cuda.in").write_text("bitsandbytes\njieba\nnumpy\npeft\ntokens>=2\ntorchao\n")
     for name in ("host", "cuda"):
         (root / f"{name}.lock.txt").write_text(LOCK)
     with pytest.MonkeyPatch.context() as patch:
@@ -126,6 +126,14 @@ def test_one_environment_over_the_vendors_is_host_and_worker(carried, tmp_path):
     assert not any(place.rglob("cbc")) and not any(place.rglob("*.whl"))
     assert "cbc" not in next(place.rglob("pulp-1.dist-info/RECORD")).read_text()
     assert {path: path.lstat().st_mtime_ns for path in (tmp_path / "vendor").rglob("*")} == before
+
+
+def test_torchao_is_no_part_of_torch_but_is_packed_only_on_request(carried, tmp_path):
+    assert "add `--include torchao`" in carried[1]
+    gather(tmp_path / "asked", "--include", "torchao")
+    assert "torchao-1" in names_in(tmp_path / "asked" / "wheels")
+    command.gather(tmp_path / "all", "cuda", HERE, HERE, None)
+    assert {"jieba-1", "torchao-1"} & {*names_in(tmp_path / "all" / "wheels")} == {"jieba-1"}
 
 
 def test_the_installer_names_what_the_freeze_got_wrong(carried, tmp_path):

@@ -79,7 +79,6 @@ def _run(task: Task, spec: RunSpec, outcome: Outcome, start: str) -> None:
     outcome["observed"] = job.observed
     job.observed["process_start"] = start
     job.observed["threads"] = torch.get_num_threads()
-    job.observed["process_start"] = start
     if task.probes_device:
         probe(job)
     run = resolve_name(task.run)

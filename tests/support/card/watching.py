@@ -10,6 +10,7 @@ from pathlib import Path
 from unittest import mock
 
 import torch
+from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 from accelrepro.api.card import Card
 from accelrepro.api.stopwatch import WORK, Stopwatch
@@ -27,6 +28,7 @@ class _Watcher:
         self.ceiling_convolves = self.ceiling_in_tf32 = False
         self.waits_between_updates, self.timed_compilations = [], 0
         self.decoding_threads = set()
+        self.compiled_operations = self.timed_optimizer_steps = 0
         self.timed_waits = self.timed_memory_reads = 0
         self._is_timing, self._known, self._waits = False, set(), None
 
@@ -36,6 +38,9 @@ class _Watcher:
         self._waits = card.card_waits()
         return real(*arguments)
 
+    def optimizer_step(self, *_):
+        self.timed_optimizer_steps += self._is_timing
+
     def decode(self, *arguments, real=images.decode):
         if self._is_timing:
             self.decoding_threads.add(threading.current_thread().name)
@@ -44,6 +49,7 @@ class _Watcher:
     def compile(self, function, dynamic=None, fullgraph=False, real=torch.compile, **_):
         def backend(graph, _examples):
             self.timed_compilations += self._is_timing
+            self.compiled_operations += len(graph.graph.nodes)
             return graph.forward
 
         return real(function, dynamic=dynamic, fullgraph=fullgraph, backend=backend)
@@ -100,6 +106,7 @@ def watched(spec):
     after_update = partialmethod(partial(watcher.after_update, Monitor.after_update))
     with (
         mock.patch("torch.compile", compiler),
+        register_optimizer_step_pre_hook(watcher.optimizer_step),
         mock.patch("time.perf_counter", watcher.perf_counter),
         mock.patch.object(Stopwatch, "_open_interval", lambda each: watcher.open_interval(each)),
         mock.patch.object(Card, "in_use", lambda each: watcher.in_use(each)),

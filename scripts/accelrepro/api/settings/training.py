@@ -120,7 +120,7 @@ class NextTokenSettings(TrainingSettings, ModelParallelSettings, LanguageSetting
         False, "Compute the head over a multiple of 64 words. The weights keep their size"
     )
     compile: bool = setting(False, "Compile the blocks and the loss, with the clock stopped")
-    graphs: bool = setting(False, "Record each shape's forward and backward pass as a CUDA graph")
+    graphs: bool = setting(False, "Record the work on each shape of batch as a CUDA graph")
     activation_checkpointing: bool = setting(
         False, "Keep only each block's input, and recompute the rest in the backward pass"
     )

@@ -74,6 +74,11 @@ class _Squash(NamedTuple):
         return outputs if self.scale == 1 else outputs.mul_(self.scale)
 
 
+class HeadInput(NamedTuple):
+    hidden: Tensor  # tokens × width
+    weight: Tensor
+
+
 class ChunkedHead(Head):
     """Computes the logits of a few tokens at a time, takes their gradient, and drops them."""
 
@@ -82,22 +87,20 @@ class ChunkedHead(Head):
         self.squash = _measure_squash(model)
 
     @contextmanager
-    def taking_inputs(self) -> Iterator[list[Tensor]]:
+    def taking_inputs(self) -> Iterator[list[HeadInput]]:
         """Within, the head's input is added to the list, and the model gets one token's logits."""
-        taken = []
-        self._weight = _Last.apply(self.layer.weight)
+        taken, weight = [], _Last.apply(self.layer.weight)
 
         def take(_: Any, inputs: tuple[Tensor]) -> Tensor:
-            taken.append(inputs[0].flatten(0, -2))
+            taken.append(HeadInput(inputs[0].flatten(0, -2), weight))
             return inputs[0][:1, :1]
 
         with self.layer.register_forward_pre_hook(take):
             yield taken
 
-    def summed_cross_entropy(self, hidden: Tensor, targets: Tensor) -> Tensor:
+    def summed_cross_entropy(self, taken: HeadInput, targets: Tensor) -> Tensor:
         usage.mark("chunked_loss")
-        weight, bias = vars(self).pop("_weight"), self.layer.bias
-        loss: Tensor = _ChunkedCrossEntropy.apply(hidden, weight, bias, targets, self)
+        loss: Tensor = _ChunkedCrossEntropy.apply(*taken, self.layer.bias, targets, self)
         return loss
 
     @torch.no_grad()

@@ -151,7 +151,7 @@ class NextToken(Objective):
             targets = torch.nn.functional.pad(labels[:, 1:], (0, 1), value=IGNORED)
             with head.taking_inputs() as taken, self.arithmetic():
                 self.model(input_ids=tokens, use_cache=False)
-            losses = head.losses(taken[0], targets.flatten()).view_as(targets).sum(1)
+            losses = head.losses(taken[0].hidden, targets.flatten()).view_as(targets).sum(1)
             scores += map(Scored, losses.tolist(), (targets != IGNORED).sum(1).tolist())
         return scores
 
