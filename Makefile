@@ -2,18 +2,19 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
-PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadgroup
+PYTEST := $(BIN)/pytest --dist loadgroup
 
 .PHONY: report test test-platforms lint setup docs lock
 
 report: $(INSTALLED)
 	$(BIN)/snakemake --cores 8 reports/summary.pdf
 
+# More processes than two cores, as many tests wait for a server or a scheduler.
 test: $(INSTALLED)
-	$(PYTEST) -m 'not platform'
+	$(PYTEST) --numprocesses 3 -m 'not platform'
 
 test-platforms: $(INSTALLED)
-	$(PYTEST) -m platform
+	$(PYTEST) --numprocesses 2 -m platform
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -92,7 +92,10 @@ def _narrow(mapping):
     if "architecture" not in mapping:
         return mapping
     config = read_json(layout.ARCHITECTURES / mapping["architecture"] / "config.json")
-    return mapping | {"config": narrowed(config) | mapping.get("config", {})}
+    changes = narrowed(config)
+    if config.get("vocab_size", 0) % 2:  # `pad_vocabulary` still has something to add
+        changes["vocab_size"] += 1
+    return mapping | {"config": changes | mapping.get("config", {})}
 
 
 def _each_mapping(node, change):
