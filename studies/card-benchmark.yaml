@@ -185,7 +185,7 @@ experiments:
           bf16: {precision: bf16}
           channels-last: {extends: bf16, channels_last: true}
 
-  # It comes last, as compiling takes minutes.
+  # It comes last, as compiling is slow.
   low-bit:
     title: Compiled and quantised decoding
     description: >-
