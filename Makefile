@@ -2,19 +2,18 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
-PYTEST := $(BIN)/pytest --dist loadgroup
+PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadgroup
 
 .PHONY: report test test-platforms lint setup docs lock
 
 report: $(INSTALLED)
 	$(BIN)/snakemake --cores 8 reports/summary.pdf
 
-# More processes than two cores, as many tests wait for a server or a scheduler.
 test: $(INSTALLED)
-	$(PYTEST) --numprocesses 3 -m 'not platform'
+	$(PYTEST) -m 'not platform'
 
 test-platforms: $(INSTALLED)
-	$(PYTEST) --numprocesses 2 -m platform
+	$(PYTEST) -m platform
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
