@@ -9,3 +9,8 @@ def card(request, tmp_path_factory, card_library):
     runs = Runs(tmp_path_factory.mktemp("card"), getattr(request, "param", "gcu"), card_library)
     yield runs
     runs.close()
+
+
+@pytest.fixture(params=["gpt2", "llama"])
+def model(request):
+    return request.getfixturevalue(request.param)

@@ -8,21 +8,13 @@ from support.card.runs import (
     assert_same_answers,
     assert_same_losses,
     assert_same_text,
+    each_of,
 )
 from support.tiny_models import CHATS, EXAMPLES, PROMPTS, QUESTIONS, STORY
 
 ASKED = {"limit": 4, "examples": EXAMPLES, "shots": 1, "batch_size": 3}
 STATIC = {"static_cache": True}
 FUSED = {"fused_layers": True}
-
-
-@pytest.fixture(params=["gpt2", "llama"])
-def model(request):
-    return request.getfixturevalue(request.param)
-
-
-def each_of(*settings):
-    return pytest.mark.parametrize("settings", settings, ids=lambda each: "+".join(each) or "plain")
 
 
 @each_of({}, FUSED, {"share_prefixes": True}, FUSED | {"share_prefixes": True}, {"devices": 2})

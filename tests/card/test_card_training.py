@@ -9,6 +9,7 @@ from support.card.runs import (
     LORA,
     TEXT,
     TREE,
+    assert_nearly_the_same_fall,
     assert_same_training,
     seen_by_the_card,
     waits_in_an_update,
@@ -105,12 +106,6 @@ def test_half_precision_is_observed_and_trains_nearly_as_fp32(card, work, loop, 
     assert seen_by_the_card(half)["cold_kernels"] == []
     # fp16 must learn whether its gradients overflowed.
     assert loop == "trainer" or waits_in_an_update(half) == (precision == "fp16")
-
-
-def assert_nearly_the_same_fall(half, full):
-    falls = (each.metrics["initial_eval_loss"] - each.metrics["eval_loss"] for each in (half, full))
-    assert next(falls) == pytest.approx(next(falls), rel=0.1)
-    assert half.metrics["eval_loss"] != full.metrics["eval_loss"]
 
 
 @pytest.mark.parametrize("loop", LOOPS)

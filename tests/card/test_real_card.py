@@ -15,10 +15,12 @@ from support.card.runs import (
     ONE_PASS,
     TEXT,
     TREE,
+    assert_nearly_the_same_fall,
     assert_same_answers,
     assert_same_losses,
     assert_same_text,
     assert_same_training,
+    each_of,
     weights_of,
 )
 from support.in_process import run_spec, write_spec
@@ -71,15 +73,6 @@ def training(request, gpt2, llama):
     return ("finetune", llama, CHATS), LORA
 
 
-@pytest.fixture(params=["gpt2", "llama"])
-def model(request):
-    return request.getfixturevalue(request.param)
-
-
-def each_of(*settings):
-    return pytest.mark.parametrize("settings", settings, ids=lambda each: "+".join(each) or "plain")
-
-
 @each_of(
     {},
     {"loop": "trainer"},
@@ -106,10 +99,7 @@ def test_training_makes_the_cpus_updates(run, training, settings):
 )
 def test_rounded_training_falls_as_the_cpus(run, training, settings):
     inputs, recipe = training
-    found, expected = run(*inputs, **recipe | settings), run(*inputs, **recipe, on="cpu")
-    falls = [e.metrics["initial_eval_loss"] - e.metrics["eval_loss"] for e in (found, expected)]
-    assert falls[0] == pytest.approx(falls[1], rel=0.1)
-    assert falls[0] != falls[1]
+    assert_nearly_the_same_fall(run(*inputs, **recipe | settings), run(*inputs, **recipe, on="cpu"))
 
 
 def test_a_replay_draws_the_dropout_that_a_plain_pass_draws(run, gpt2):

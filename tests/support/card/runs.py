@@ -56,6 +56,10 @@ class Runs:
             assert ran.outcome["observed"]["device_type"] == device_type
 
 
+def each_of(*settings):
+    return pytest.mark.parametrize("settings", settings, ids=lambda each: "+".join(each) or "plain")
+
+
 def seen_by_the_card(ran):
     assert ran.metrics
     return read_json(ran.folder / "card-0.json")
@@ -83,6 +87,12 @@ def assert_same_training(found, expected):
     assert found.outcome["work"] == expected.outcome["work"]
     # An update moves a weight by about 1e-3.
     torch.testing.assert_close(weights_of(found), weights_of(expected), rtol=0, atol=5e-5)
+
+
+def assert_nearly_the_same_fall(half, full):
+    falls = (each.metrics["initial_eval_loss"] - each.metrics["eval_loss"] for each in (half, full))
+    assert next(falls) == pytest.approx(next(falls), rel=0.1)
+    assert half.metrics["eval_loss"] != full.metrics["eval_loss"]
 
 
 def assert_same_losses(found, expected, tolerance=1e-3):
